@@ -1,0 +1,18 @@
+//! The contract between the CLI and the agent: every format that one writes and the other reads.
+//!
+//! Nothing here calls AWS or touches a file. Each stored format carries a version.
+
+pub mod bucket;
+pub mod bundle;
+pub mod digest;
+pub mod etcd;
+pub mod partition;
+pub mod pki;
+pub mod report;
+pub mod sealed;
+pub mod spec;
+pub mod tags;
+pub mod user_data;
+pub mod versioned;
+
+mod encoding;

@@ -1,0 +1,86 @@
+//! Where each object lives in the cluster's bucket.
+
+use crate::digest::Digest;
+
+/// The keys of one cluster. Folders end in `/`, so that IAM can scope a role to `<folder>*`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Layout {
+    prefix: String,
+}
+
+impl Layout {
+    /// The id is in the prefix, so a later cluster of the same name sees nothing of this one.
+    pub fn new(directory: &str, cluster_name: &str, cluster_id: &str) -> Self {
+        let parts = directory.split('/').chain([cluster_name, cluster_id]);
+        Self { prefix: parts.filter(|part| !part.is_empty()).map(|part| format!("{part}/")).collect() }
+    }
+
+    pub fn from_prefix(prefix: String) -> Self {
+        Self { prefix }
+    }
+
+    pub fn prefix(&self) -> &str {
+        &self.prefix
+    }
+
+    pub fn binaries(&self) -> String {
+        format!("{}binaries/", self.prefix)
+    }
+
+    pub fn binary(&self, digest: &Digest) -> String {
+        format!("{}{digest}", self.binaries())
+    }
+
+    pub fn bundles(&self, group: &str) -> String {
+        format!("{}bundles/{group}/", self.prefix)
+    }
+
+    pub fn bundle(&self, group: &str, digest: &Digest) -> String {
+        format!("{}{digest}", self.bundles(group))
+    }
+
+    pub fn template(&self, digest: &Digest) -> String {
+        format!("{}templates/{digest}.json", self.prefix)
+    }
+
+    pub fn all_reports(&self) -> String {
+        format!("{}reports/", self.prefix)
+    }
+
+    pub fn reports(&self, group: &str) -> String {
+        format!("{}{group}/", self.all_reports())
+    }
+
+    pub fn report(&self, group: &str, instance_id: &str) -> String {
+        format!("{}{instance_id}.json", self.reports(group))
+    }
+
+    pub fn etcd_record(&self) -> String {
+        format!("{}etcd/record.json", self.prefix)
+    }
+
+    pub fn etcd_tickets(&self, member: &str) -> String {
+        format!("{}etcd/tickets/{member}/", self.prefix)
+    }
+
+    /// One ticket for each volume that a member has, in each epoch.
+    pub fn etcd_ticket(&self, member: &str, epoch: u64, volume_id: &str) -> String {
+        format!("{}{epoch}-{volume_id}.json", self.etcd_tickets(member))
+    }
+
+    /// The copy of the cluster folder that was last applied.
+    pub fn folder(&self) -> String {
+        format!("{}folder/", self.prefix)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stray_slashes_in_the_directory_do_not_reach_the_keys() {
+        assert_eq!(Layout::new("", "demo", "1f").etcd_record(), "demo/1f/etcd/record.json");
+        assert_eq!(Layout::new("/a//b/", "demo", "1f").report("pool-a", "i-1"), "a/b/demo/1f/reports/pool-a/i-1.json");
+    }
+}

@@ -1,0 +1,105 @@
+//! What the bucket and the volumes say about an etcd cluster. Silence never means "new cluster".
+
+use std::{collections::BTreeMap, net::Ipv4Addr};
+
+use serde::{Deserialize, Serialize};
+
+use crate::versioned::Versioned;
+
+/// The one statement of who the members are. Only the CLI writes it, and only by compare-and-swap.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Record {
+    pub cluster_id: String,
+    /// Starts at 1. Data from another epoch is never started.
+    pub epoch: u64,
+    /// By name, which is also the name of the member's group and berth: `etcd-0` and so on.
+    pub members: BTreeMap<String, Member>,
+}
+
+impl Versioned for Record {
+    const NAME: &str = "etcd record";
+    const VERSION: u32 = 1;
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Member {
+    pub volume_id: String,
+    /// What the member advertises: its ENI's address, or its [`elastic_ip_host`].
+    pub host: String,
+    pub state: MemberState,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum MemberState {
+    /// May start without data, once, as part of a new cluster.
+    Founding,
+    Joining,
+    /// Has served with quorum, so it must never again start without data.
+    Active,
+    Restoring,
+    Retired,
+}
+
+impl MemberState {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Founding => "founding",
+            Self::Joining => "joining",
+            Self::Active => "active",
+            Self::Restoring => "restoring",
+            Self::Retired => "retired",
+        }
+    }
+}
+
+/// A member's one permission to start without data, taken by a create-only PUT.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Ticket {
+    pub instance_id: String,
+}
+
+impl Versioned for Ticket {
+    const NAME: &str = "etcd ticket";
+    const VERSION: u32 = 1;
+}
+
+/// Kept on the volume beside the data, to say whose it is.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Stamp {
+    pub cluster_id: String,
+    pub epoch: u64,
+    pub member: String,
+    pub volume_id: String,
+}
+
+impl Versioned for Stamp {
+    const NAME: &str = "volume stamp";
+    const VERSION: u32 = 1;
+}
+
+/// The public name of an Elastic IP. Inside the VPC it resolves to the holder's private address.
+pub fn elastic_ip_host(ip: Ipv4Addr, region: &str) -> String {
+    let dashed = ip.to_string().replace('.', "-");
+    match region {
+        "us-east-1" => format!("ec2-{dashed}.compute-1.amazonaws.com"),
+        _ => format!("ec2-{dashed}.{region}.compute.{}", crate::partition::Partition::of(region).dns_suffix),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_elastic_ip_is_named_as_its_region_names_it() {
+        let host = |region| elastic_ip_host(Ipv4Addr::new(203, 0, 113, 7), region);
+        assert_eq!(host("us-east-1"), "ec2-203-0-113-7.compute-1.amazonaws.com");
+        assert_eq!(host("eu-west-1"), "ec2-203-0-113-7.eu-west-1.compute.amazonaws.com");
+        assert_eq!(host("cn-north-1"), "ec2-203-0-113-7.cn-north-1.compute.amazonaws.com.cn");
+    }
+}
