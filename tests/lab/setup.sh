@@ -1,0 +1,131 @@
+#!/usr/bin/env bash
+# Installs what the lab needs: host packages, and the rest under $BERTH_LAB_CACHE. Run it as root, as often as you like.
+set -euo pipefail
+
+cache=${BERTH_LAB_CACHE:-/var/cache/berth-lab}
+kubernetes=1.34.3
+etcd=3.5.16
+python_tools='moto[server]==5.2.7 cfn-lint==1.64.*'
+host_packages=(mmdebstrap systemd-container nftables iproute2 util-linux debian-archive-keyring python3-venv curl gpg ca-certificates)
+image_packages=systemd,systemd-sysv,dbus,e2fsprogs,xfsprogs,util-linux,mount,procps,iproute2,nftables,iptables,conntrack,curl
+image_packages+=,ca-certificates,containerd,runc,containernetworking-plugins,etcd-client,etcd-server,busybox-static,cloud-init
+trixie_key=04B54C3CDCA79751B16BC6B5225629DF75B188BD
+node_programs=(kubelet kube-proxy kube-apiserver kube-controller-manager kube-scheduler)
+
+say() { echo "lab set-up: $*" >&2; }
+
+# step NAME INPUT...: runs make_NAME unless it has already finished with the same code and inputs.
+step() {
+    local recipe stamp=$cache/stamps/$1
+    recipe=$({ declare -f "make_$1"; echo "$cache $*"; } | sha256sum)
+    [[ -f $stamp && $(<"$stamp") == "$recipe" ]] && return
+    say "making $1 (log: $cache/$1.log)"
+    rm -f "$stamp"
+    "make_$1" >"$cache/$1.log" 2>&1 &
+    wait $! || { tail -n 20 "$cache/$1.log" >&2; say "making $1 failed"; return 1; }
+    echo "$recipe" >"$stamp"
+}
+
+install_host_packages() {
+    local package missing=()
+    for package in "${host_packages[@]}"; do
+        [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+    say "installing ${missing[*]}"
+    apt-get update -qq
+    DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${missing[@]}"
+}
+
+# Prints a keyring that can verify Debian 13. Older hosts lack the key, which is then fetched by its fingerprint.
+debian_keyring() {
+    local keyring=/usr/share/keyrings/debian-archive-keyring.gpg home
+    home=$(mktemp -d)
+    if [[ $(gpg --homedir "$home" --show-keys --with-colons "$keyring") != *"$trixie_key"* ]]; then
+        keyring=$cache/debian-13.gpg
+        curl -fsS "https://keyserver.ubuntu.com/pks/lookup?op=get&search=0x$trixie_key" | gpg --homedir "$home" --import
+        gpg --homedir "$home" --export "$trixie_key" >"$keyring"
+    fi
+    rm -rf "$home"
+    echo "$keyring"
+}
+
+make_image() {
+    local root=$cache/image
+    rm -rf --one-file-system "$root"
+    mmdebstrap --variant=minbase --keyring="$(debian_keyring)" --include="$image_packages" \
+        --dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-exclude=/usr/share/man/*' \
+        --dpkgopt='path-exclude=/usr/share/locale/*' trixie "$root"
+    # Only a node's own user-data may start etcd or containerd. Timers would make boots differ.
+    rm -f "$root"/etc/systemd/system/{etcd2.service,*.wants/{etcd.service,containerd.service,*.timer,e2scrub*}}
+    rm -f "$root"/{usr/lib/systemd/system,etc/init.d}/{etcd,containerd}{,.service} "$root"/etc/{hostname,resolv.conf}
+    rm -rf "$root/var/lib/etcd"
+    : >"$root/etc/machine-id"
+    # etcd is no part of a stock image: it moves to the mirror, in upstream's layout.
+    local name=etcd-v$etcd-linux-amd64 release=$cache/mirror/github.com/etcd-io/etcd/releases/download/v$etcd
+    [[ $(chroot "$root" etcd --version) == *"Version: $etcd"* ]]
+    mkdir -p "$release"
+    tar -C "$root/usr/bin" --transform "s,^,$name/," -cf - etcd etcdctl etcdutl | gzip -1n >"$release/$name.tar.gz"
+    rm "$root/usr/bin/etcd"
+}
+
+# The one pod image, as an archive for `ctr images import`.
+make_pod_image() {
+    local work applet
+    work=$(mktemp -d)
+    mkdir -p "$work"/root/{bin,tmp}
+    chmod 1777 "$work/root/tmp"
+    cp "$cache/image/usr/bin/busybox" "$work/root/bin/"
+    for applet in $("$work/root/bin/busybox" --list); do
+        [[ $applet == busybox ]] || ln -s busybox "$work/root/bin/$applet"
+    done
+    tar -C "$work/root" -cf "$work/layer.tar" bin tmp
+    printf '{"architecture":"amd64","os":"linux","config":{"Env":["PATH=/bin"],"Entrypoint":["/bin/sleep","2147483647"]},
+        "rootfs":{"type":"layers","diff_ids":["sha256:%s"]}}' "$(sha256sum <"$work/layer.tar" | cut -c-64)" >"$work/config.json"
+    echo '[{"Config":"config.json","RepoTags":["localhost/busybox:lab"],"Layers":["layer.tar"]}]' >"$work/manifest.json"
+    tar -C "$work" -cf "$cache/busybox.tar" manifest.json config.json layer.tar
+    rm -rf "$work"
+}
+
+make_python() {
+    local tools
+    read -ra tools <<<"$python_tools"
+    rm -rf "$cache/venv"
+    python3 -m venv "$cache/venv"
+    "$cache/venv/bin/pip" install --quiet "${tools[@]}"
+    ln -sf ../venv/bin/cfn-lint "$cache/bin/cfn-lint"
+}
+
+make_kubernetes() {
+    local program path=dl.k8s.io/release/v$kubernetes/bin/linux/amd64
+    local release=$cache/mirror/$path
+    rm -rf "$release" "$cache/conda"
+    mkdir -p "$release"
+    if command -v micromamba; then
+        micromamba create -y -p "$cache/conda" -c conda-forge kubernetes-{server,node,client}="$kubernetes"
+        for program in kubectl "${node_programs[@]}"; do cp "$cache/conda/bin/$program" "$release/"; done
+        rm -rf "$cache/conda"
+    else
+        for program in kubectl "${node_programs[@]}"; do
+            curl -fsSL --retry 3 -o "$release/$program" "https://$path/$program"
+            echo "$(curl -fsSL --retry 3 "https://$path/$program.sha256")  $release/$program" | sha256sum --check
+        done
+    fi
+    chmod 755 "$release"/*
+    mv "$release/kubectl" "$cache/bin/"
+}
+
+((EUID == 0)) || { say "run this as root: it installs packages and builds a system image"; exit 1; }
+[[ $(uname -m) == x86_64 ]] || { say "the lab runs on x86-64 only"; exit 1; }
+mkdir -p "$cache"/{bin,stamps}
+exec 9>"$cache/lock"
+flock 9
+install_host_packages
+
+jobs=()
+{ step image "$image_packages" "$etcd"; step pod_image "$image_packages"; } & jobs+=($!)
+step python "$python_tools" & jobs+=($!)
+step kubernetes "$kubernetes" "${node_programs[@]}" & jobs+=($!)
+status=0
+for job in "${jobs[@]}"; do wait "$job" || status=1; done
+exit "$status"

@@ -1,0 +1,272 @@
+//! Instances as records, and the groups that keep them. `host::node` makes them real.
+
+use std::{
+    net::Ipv4Addr,
+    time::{Duration, Instant},
+};
+
+use serde_json::{Value, json};
+
+use super::{Account, Attachment, Credentials, Kind, Resource, new_id, now, rules};
+use crate::{
+    error::{Error, INVALID, Result, check},
+    json::{Loose, Tags, among},
+};
+
+const ATTACH_TIME: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum State {
+    Pending,
+    Running,
+    ShuttingDown,
+    Terminated,
+}
+
+impl State {
+    pub fn name(self) -> &'static str {
+        ["pending", "running", "shutting-down", "terminated"][self as usize]
+    }
+}
+
+pub struct Instance {
+    pub id: String,
+    /// Its place in the order of launches.
+    pub number: usize,
+    pub state: State,
+    pub launched: String,
+    pub since: Instant,
+    /// The launch template's data.
+    pub data: Value,
+    pub user_data: Vec<u8>,
+    pub tags: Tags,
+    pub zone: String,
+    pub subnet: String,
+    pub ip: Ipv4Addr,
+    pub interface: String,
+    pub role: Option<String>,
+    pub credentials: Credentials,
+    pub metadata_tokens: Vec<(String, Instant)>,
+    pub membership: Option<Membership>,
+    pub boots: usize,
+    pub reboot_wanted: bool,
+    /// The host's id for the node's first process.
+    pub init: Option<u32>,
+    /// Why the lab itself could not run it.
+    pub failure: Option<String>,
+}
+
+pub struct Membership {
+    pub group: String,
+    /// The id and version of the launch template.
+    pub template: Value,
+}
+
+impl Instance {
+    pub fn is_live(&self) -> bool {
+        self.state <= State::Running
+    }
+
+    pub fn stack(&self) -> Option<&str> {
+        self.tags.get("aws:cloudformation:stack-name").map(String::as_str)
+    }
+
+    pub fn is_xen(&self) -> bool {
+        let family = self.data["InstanceType"].text().split('.').next().unwrap_or_default();
+        among("t1 t2 m1 m2 m3 m4 c1 c3 c4 r3 r4 i2 i3 d2 h1 x1 x1e p2 p3 g2 g3 g3s f1", family)
+    }
+
+    pub fn hostname(&self) -> String {
+        format!("ip-{}", self.ip).replace('.', "-")
+    }
+
+    pub fn terminate(&mut self) {
+        if self.is_live() {
+            self.state = State::ShuttingDown;
+        }
+    }
+
+    /// Returns the number of boots so far.
+    pub fn reboot(&mut self) -> Result<usize> {
+        check!(self.state == State::Running, "IncorrectInstanceState", "{} is {}", self.id, self.state.name());
+        self.reboot_wanted = true;
+        Ok(self.boots)
+    }
+
+    pub fn is_outdated(&self, group: &Resource) -> bool {
+        self.membership.as_ref().is_some_and(|membership| membership.template != group.properties["LaunchTemplate"])
+            || !group.properties["VPCZoneIdentifier"].texts().any(|subnet| subnet == self.subnet)
+    }
+}
+
+impl Attachment {
+    pub fn new(instance: &str, slot: &str) -> Self {
+        let (instance, slot, due) = (instance.into(), slot.into(), Instant::now() + ATTACH_TIME);
+        Self { instance, slot, due, done: false, delete_on_termination: false, built_in: false }
+    }
+}
+
+/// `/dev/sdf` and `/dev/xvdf` are the same slot.
+pub fn drive_letters(device: &str) -> Option<&str> {
+    let name = device.trim_start_matches("/dev/");
+    let letters = name.strip_prefix("sd").or(name.strip_prefix("xvd"))?.trim_end_matches(char::is_numeric);
+    ((1..=2).contains(&letters.len()) && letters.bytes().all(|letter| letter.is_ascii_lowercase())).then_some(letters)
+}
+
+impl Account {
+    pub fn instance_mut(&mut self, id: &str) -> Result<&mut Instance> {
+        let missing = || Error::new("InvalidInstanceID.NotFound", format!("The instance ID '{id}' does not exist"));
+        self.instances.get_mut(id).ok_or_else(missing)
+    }
+
+    pub fn members<'a>(&'a self, group: &str) -> impl Iterator<Item = &'a Instance> {
+        self.instances.values().filter(move |instance| instance.membership.as_ref().is_some_and(|of| of.group == group))
+    }
+
+    pub fn attached<'a>(&'a self, kind: Kind, instance: &str) -> impl Iterator<Item = (&'a Resource, &'a Attachment)> {
+        let pairs = self.all(kind).filter_map(|resource| Some((resource, resource.attachment.as_ref()?)));
+        pairs.filter(move |(_, attachment)| attachment.instance == instance)
+    }
+
+    pub(super) fn launch_data(&self, group: &Resource) -> Result<&Value> {
+        let wanted = &group.properties["LaunchTemplate"];
+        let versions = &self.get(Kind::LaunchTemplate, wanted["LaunchTemplateId"].text())?.versions;
+        let data = wanted["Version"].number().and_then(|version| versions.get(version.checked_sub(1)?));
+        data.ok_or_else(|| Error::invalid(format!("The launch template has no version {}", wanted["Version"])))
+    }
+
+    pub(super) fn role_in(&self, data: &Value) -> Result<Option<String>> {
+        let profile = &data["IamInstanceProfile"];
+        let Some(name) = profile["Name"].as_str().or(profile["Arn"].as_str()) else { return Ok(None) };
+        let profile = self.get(Kind::Profile, name.trim_start_matches(&self.arn("iam", "instance-profile/")))?;
+        Ok(profile.properties["Roles"].texts().next().map(String::from))
+    }
+
+    pub fn launch(&mut self, data: &Value, subnet: &str, tags: Tags, membership: Option<Membership>) -> Result<String> {
+        self.check_references(data)?;
+        let (id, role, user_data) = (new_id("i"), self.role_in(data)?, rules::user_data(data)?);
+        let subnet = self.require(Kind::Subnet, subnet)?.clone();
+        let zone = subnet.text("AvailabilityZone");
+        let tags_for = |kind: &str| -> Tags {
+            let specifications = data["TagSpecifications"].items().iter();
+            specifications.filter(|of| of["ResourceType"] == kind).flat_map(|of| of["Tags"].tags()).collect()
+        };
+        let at_launch = |slot: &str, delete_on_termination, built_in| {
+            Some(Attachment {
+                done: true,
+                due: Instant::now(),
+                delete_on_termination,
+                built_in,
+                ..Attachment::new(&id, slot)
+            })
+        };
+
+        let card = &data["NetworkInterfaces"][0];
+        let both = !card.is_null() && !data["SecurityGroupIds"].is_null();
+        check!(
+            !both,
+            "InvalidParameterCombination",
+            "Network interfaces and instance-level security groups may not both be given"
+        );
+        let mappings = data["BlockDeviceMappings"].items();
+        let named = mappings.iter().all(|mapping| drive_letters(mapping["DeviceName"].text()).is_some());
+        check!(named, "InvalidBlockDeviceMapping", "Invalid device name");
+        let root = self.get(Kind::Image, data["ImageId"].text())?.text("RootDeviceName").to_owned();
+        for device in mappings.iter().map(|mapping| mapping["DeviceName"].text()) {
+            let clashes = device != root && drive_letters(device) == drive_letters(&root);
+            check!(!clashes, INVALID, "{device} is not this image's root device, which is {root}");
+        }
+
+        let groups = if card.is_null() { &data["SecurityGroupIds"] } else { &card["Groups"] };
+        let properties = json!({ "SubnetId": subnet.id, "GroupSet": groups });
+        let interface = self.create(Kind::Interface, properties, "", tags_for("network-interface"))?;
+        let public = card.get("AssociatePublicIpAddress").unwrap_or(&subnet.properties["MapPublicIpOnLaunch"]).flag();
+        let public_ip = public.then(|| self.new_public_ip()).transpose()?;
+        let primary = self.get_mut(Kind::Interface, &interface)?;
+        (primary.public_ip, primary.attachment) = (public_ip, at_launch("0", true, true));
+        let ip = primary.ip.unwrap_or(Ipv4Addr::UNSPECIFIED);
+
+        let default_root = json!({ "DeviceName": root });
+        let lacks_root = mappings.iter().all(|mapping| mapping["DeviceName"] != root);
+        for mapping in mappings.iter().chain(lacks_root.then_some(&default_root)) {
+            let (device, disk) = (mapping["DeviceName"].text(), &mapping["Ebs"]);
+            let size = disk["VolumeSize"].number().unwrap_or(8);
+            let properties = json!({ "AvailabilityZone": zone, "Size": size, "Encrypted": disk["Encrypted"] });
+            let volume = self.create(Kind::Volume, properties, "", tags_for("volume"))?;
+            let delete = disk.get("DeleteOnTermination").is_none_or(Loose::flag);
+            self.get_mut(Kind::Volume, &volume)?.attachment = at_launch(device, delete, device == root);
+        }
+
+        let instance = Instance {
+            id: id.clone(),
+            number: self.instances.len(),
+            state: State::Pending,
+            launched: now(),
+            since: Instant::now(),
+            data: data.clone(),
+            user_data,
+            tags: tags_for("instance").into_iter().chain(tags).collect(),
+            zone: zone.into(),
+            subnet: subnet.id.clone(),
+            ip,
+            interface,
+            role,
+            credentials: Credentials::new(true),
+            metadata_tokens: Vec::new(),
+            membership,
+            boots: 0,
+            reboot_wanted: false,
+            init: None,
+            failure: None,
+        };
+        self.instances.insert(id.clone(), instance);
+        Ok(id)
+    }
+
+    /// Frees or deletes what an instance held, once it has shut down.
+    pub fn finish_termination(&mut self, id: &str) {
+        let mut doomed = Vec::new();
+        for resource in self.resources.values_mut() {
+            let attachment = resource.attachment.take_if(|attachment| attachment.instance == id);
+            if attachment.is_some_and(|attachment| attachment.delete_on_termination) {
+                doomed.push((resource.kind, resource.id.clone()));
+            }
+        }
+        for (kind, id) in doomed {
+            self.remove(kind, &id);
+        }
+        self.hold_volumes();
+        if let Some(instance) = self.instances.get_mut(id) {
+            instance.state = State::Terminated;
+        }
+    }
+
+    /// Brings a group to its desired size. As on AWS, a replacement does not wait for its predecessor to shut down.
+    pub fn resize(&mut self, name: &str) -> Result<()> {
+        let group = self.get(Kind::Group, name)?.clone();
+        let mut live: Vec<_> = self.members(name).filter(|member| member.is_live()).collect();
+        live.sort_by_key(|member| (member.is_outdated(&group), std::cmp::Reverse(member.number)));
+        let missing = group.desired.saturating_sub(live.len());
+        let surplus: Vec<_> = live.iter().skip(group.desired).map(|member| member.id.clone()).collect();
+        for id in surplus {
+            self.instance_mut(&id)?.terminate();
+        }
+        for _ in 0..missing {
+            if let Some(failure) = self.members(name).find_map(|member| member.failure.as_ref()) {
+                return Err(Error::internal(format!("The lab could not run an instance: {failure}")));
+            }
+            let load = |subnet: &&str| {
+                self.members(name).filter(|member| member.is_live() && member.subnet == *subnet).count()
+            };
+            let subnet = group.properties["VPCZoneIdentifier"].texts().min_by_key(load).unwrap_or_default();
+            let mut tags = group.tags.clone();
+            for tag in group.properties["Tags"].items().iter().filter(|tag| !tag["PropagateAtLaunch"].flag()) {
+                tags.remove(tag["Key"].text());
+            }
+            tags.insert("aws:autoscaling:groupName".into(), name.into());
+            let membership = Membership { group: name.into(), template: group.properties["LaunchTemplate"].clone() };
+            self.launch(&self.launch_data(&group)?.clone(), subnet, tags, Some(membership))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,236 @@
+//! The resource types and properties that the lab knows. It refuses all others.
+
+use serde_json::Value;
+
+use crate::{
+    error::{Error, Result},
+    json::{Loose, among},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    Address,
+    Alias,
+    Balancer,
+    Bucket,
+    Gateway,
+    GatewayAttachment,
+    Group,
+    HostedZone,
+    Image,
+    Ingress,
+    Interface,
+    Key,
+    KeyPair,
+    LaunchTemplate,
+    Listener,
+    Nat,
+    Profile,
+    Record,
+    Role,
+    Route,
+    RouteTable,
+    RouteTableAssociation,
+    SecurityGroup,
+    Subnet,
+    TargetGroup,
+    Volume,
+    Vpc,
+}
+
+/// Lists of names are separated by spaces.
+pub struct Schema {
+    pub kind: Kind,
+    pub name: &'static str,
+    pub required: &'static str,
+    /// A change to one of these replaces the resource.
+    pub fixed: &'static str,
+    pub mutable: &'static str,
+    pub attributes: &'static str,
+}
+
+const fn schema(kind: Kind, name: &'static str, [required, fixed, mutable, attributes]: [&'static str; 4]) -> Schema {
+    Schema { kind, name, required, fixed, mutable, attributes }
+}
+
+#[rustfmt::skip]
+const SCHEMAS: &[Schema] = &[
+    // Required, fixed, mutable, attributes.
+    schema(Kind::Bucket, "AWS::S3::Bucket", ["", "BucketName",
+        "BucketEncryption PublicAccessBlockConfiguration OwnershipControls Tags", "Arn"]),
+    schema(Kind::Key, "AWS::KMS::Key", ["", "", "Description EnableKeyRotation KeyPolicy PendingWindowInDays Tags", "Arn KeyId"]),
+    schema(Kind::Alias, "AWS::KMS::Alias", ["AliasName TargetKeyId", "AliasName", "TargetKeyId", ""]),
+    schema(Kind::Vpc, "AWS::EC2::VPC", ["CidrBlock", "CidrBlock",
+        "EnableDnsHostnames EnableDnsSupport InstanceTenancy Tags", "VpcId CidrBlock"]),
+    schema(Kind::Subnet, "AWS::EC2::Subnet", ["VpcId CidrBlock AvailabilityZone", "VpcId CidrBlock AvailabilityZone",
+        "MapPublicIpOnLaunch Tags", "SubnetId AvailabilityZone"]),
+    schema(Kind::Gateway, "AWS::EC2::InternetGateway", ["", "", "Tags", "InternetGatewayId"]),
+    schema(Kind::GatewayAttachment, "AWS::EC2::VPCGatewayAttachment", ["VpcId InternetGatewayId", "VpcId", "InternetGatewayId", ""]),
+    schema(Kind::RouteTable, "AWS::EC2::RouteTable", ["VpcId", "VpcId", "Tags", "RouteTableId"]),
+    schema(Kind::Route, "AWS::EC2::Route", ["RouteTableId DestinationCidrBlock", "RouteTableId DestinationCidrBlock",
+        "GatewayId NatGatewayId", ""]),
+    schema(Kind::RouteTableAssociation, "AWS::EC2::SubnetRouteTableAssociation", ["RouteTableId SubnetId", "RouteTableId SubnetId", "", "Id"]),
+    schema(Kind::Nat, "AWS::EC2::NatGateway", ["AllocationId SubnetId", "AllocationId SubnetId", "Tags", "NatGatewayId"]),
+    schema(Kind::Address, "AWS::EC2::EIP", ["", "", "Domain Tags", "AllocationId PublicIp"]),
+    schema(Kind::SecurityGroup, "AWS::EC2::SecurityGroup", ["GroupDescription VpcId", "GroupDescription GroupName VpcId",
+        "SecurityGroupIngress Tags", "GroupId VpcId"]),
+    schema(Kind::Ingress, "AWS::EC2::SecurityGroupIngress", ["GroupId IpProtocol",
+        "GroupId IpProtocol FromPort ToPort CidrIp SourceSecurityGroupId", "Description", "Id"]),
+    schema(Kind::Volume, "AWS::EC2::Volume", ["AvailabilityZone Size", "",
+        "AvailabilityZone Encrypted KmsKeyId Size VolumeType Iops Throughput Tags", "VolumeId"]),
+    schema(Kind::Interface, "AWS::EC2::NetworkInterface", ["SubnetId", "SubnetId PrivateIpAddress",
+        "Description GroupSet Tags", "Id PrimaryPrivateIpAddress"]),
+    schema(Kind::LaunchTemplate, "AWS::EC2::LaunchTemplate", ["LaunchTemplateData", "LaunchTemplateName",
+        "LaunchTemplateData TagSpecifications", "LaunchTemplateId LatestVersionNumber"]),
+    schema(Kind::Role, "AWS::IAM::Role", ["AssumeRolePolicyDocument", "RoleName",
+        "AssumeRolePolicyDocument Description Policies Tags", "Arn"]),
+    schema(Kind::Profile, "AWS::IAM::InstanceProfile", ["Roles", "InstanceProfileName", "Roles", "Arn"]),
+    schema(Kind::Group, "AWS::AutoScaling::AutoScalingGroup", ["MinSize MaxSize LaunchTemplate VPCZoneIdentifier", "AutoScalingGroupName",
+        "MinSize MaxSize DesiredCapacity LaunchTemplate VPCZoneIdentifier TargetGroupARNs HealthCheckType HealthCheckGracePeriod Tags", ""]),
+    schema(Kind::Balancer, "AWS::ElasticLoadBalancingV2::LoadBalancer", ["Type Subnets", "Name Type Scheme",
+        "Subnets SecurityGroups LoadBalancerAttributes Tags", "DNSName CanonicalHostedZoneID LoadBalancerArn"]),
+    schema(Kind::TargetGroup, "AWS::ElasticLoadBalancingV2::TargetGroup", ["Port Protocol VpcId", "Name Port Protocol VpcId TargetType",
+        "HealthCheckEnabled HealthCheckProtocol HealthCheckPort HealthCheckPath HealthCheckIntervalSeconds HealthCheckTimeoutSeconds \
+         HealthyThresholdCount UnhealthyThresholdCount TargetGroupAttributes Tags", "TargetGroupArn"]),
+    schema(Kind::Listener, "AWS::ElasticLoadBalancingV2::Listener", ["LoadBalancerArn Port Protocol DefaultActions", "LoadBalancerArn",
+        "Port Protocol DefaultActions", "ListenerArn"]),
+    schema(Kind::Record, "AWS::Route53::RecordSet", ["Name Type", "HostedZoneId HostedZoneName Name",
+        "Type TTL ResourceRecords AliasTarget Comment", ""]),
+];
+
+/// The keys of nested objects, by the property that holds them. Any other property is taken whole.
+#[rustfmt::skip]
+const NESTED: &[(&str, &str)] = &[
+    ("Tags", "Key Value PropagateAtLaunch"),
+    ("LaunchTemplateData", "ImageId InstanceType KeyName UserData IamInstanceProfile SecurityGroupIds NetworkInterfaces \
+        BlockDeviceMappings MetadataOptions TagSpecifications"),
+    ("IamInstanceProfile", "Arn Name"),
+    ("NetworkInterfaces", "DeviceIndex Groups AssociatePublicIpAddress DeleteOnTermination"),
+    ("BlockDeviceMappings", "DeviceName Ebs"),
+    ("Ebs", "VolumeSize VolumeType Iops Throughput Encrypted KmsKeyId DeleteOnTermination"),
+    ("MetadataOptions", "HttpTokens HttpEndpoint HttpPutResponseHopLimit"),
+    ("TagSpecifications", "ResourceType Tags"),
+    ("LaunchTemplate", "LaunchTemplateId Version"),
+    ("SecurityGroupIngress", "IpProtocol FromPort ToPort CidrIp SourceSecurityGroupId Description"),
+    ("Policies", "PolicyName PolicyDocument"),
+    ("DefaultActions", "Type TargetGroupArn"),
+    ("AliasTarget", "DNSName HostedZoneId EvaluateTargetHealth"),
+    ("LoadBalancerAttributes", "Key Value"),
+    ("TargetGroupAttributes", "Key Value"),
+    ("CreationPolicy", "ResourceSignal AutoScalingCreationPolicy"),
+    ("ResourceSignal", "Count Timeout"),
+    ("AutoScalingCreationPolicy", "MinSuccessfulInstancesPercent"),
+    ("UpdatePolicy", "AutoScalingRollingUpdate"),
+    ("AutoScalingRollingUpdate", "MaxBatchSize MinInstancesInService MinSuccessfulInstancesPercent PauseTime \
+        WaitOnResourceSignals SuspendProcesses"),
+];
+
+/// The properties that name another resource.
+const REFERENCES: &[(Kind, &str)] = &[
+    (Kind::Address, "AllocationId"),
+    (Kind::Balancer, "LoadBalancerArn"),
+    (Kind::Gateway, "InternetGatewayId GatewayId"),
+    (Kind::Image, "ImageId"),
+    (Kind::KeyPair, "KeyName"),
+    (Kind::LaunchTemplate, "LaunchTemplateId"),
+    (Kind::Nat, "NatGatewayId"),
+    (Kind::Role, "Roles"),
+    (Kind::RouteTable, "RouteTableId"),
+    (Kind::SecurityGroup, "GroupId SourceSecurityGroupId GroupSet Groups SecurityGroups SecurityGroupIds"),
+    (Kind::Subnet, "SubnetId Subnets VPCZoneIdentifier"),
+    (Kind::TargetGroup, "TargetGroupArn TargetGroupARNs"),
+    (Kind::Vpc, "VpcId"),
+];
+
+impl Schema {
+    pub fn named(name: &str) -> Result<&'static Self> {
+        let found = SCHEMAS.iter().find(|schema| schema.name == name);
+        found.ok_or_else(|| Error::unknown(format!("the resource type {name}")))
+    }
+
+    pub fn check(&self, properties: &Value) -> Result<()> {
+        for (name, value) in properties.entries() {
+            if !among(self.fixed, name) && !among(self.mutable, name) {
+                return Err(Error::unknown(format!("the property {name} of {}", self.name)));
+            }
+            check_nested(name, value)?;
+        }
+        match self.required.split_whitespace().find(|name| properties[name].is_null()) {
+            Some(name) => Err(Error::invalid(format!("{} needs the property {name}", self.name))),
+            None => Ok(()),
+        }
+    }
+}
+
+pub fn check_nested(name: &str, value: &Value) -> Result<()> {
+    let Some((_, known)) = NESTED.iter().find(|(holder, _)| *holder == name) else { return Ok(()) };
+    for (key, inner) in value.items().iter().flat_map(Loose::entries) {
+        if !among(known, key) {
+            return Err(Error::unknown(format!("the property {name}.{key}")));
+        }
+        check_nested(key, inner)?;
+    }
+    Ok(())
+}
+
+/// Every resource that these properties name.
+pub fn references(properties: &Value) -> Vec<(Kind, &str)> {
+    let mut found = Vec::new();
+    for (name, value) in properties.items().iter().flat_map(Loose::entries) {
+        match REFERENCES.iter().find(|(_, names)| among(names, name)) {
+            Some((kind, _)) => found.extend(value.texts().map(|id| (*kind, id))),
+            None => found.extend(references(value)),
+        }
+    }
+    found
+}
+
+impl Kind {
+    /// The start of an EC2 id.
+    pub fn prefix(self) -> Option<&'static str> {
+        Some(match self {
+            Self::Address => "eipalloc",
+            Self::Gateway => "igw",
+            Self::GatewayAttachment => "igw-attach",
+            Self::Image => "ami",
+            Self::Ingress => "sgr",
+            Self::Interface => "eni",
+            Self::LaunchTemplate => "lt",
+            Self::Nat => "nat",
+            Self::Route => "route",
+            Self::RouteTable => "rtb",
+            Self::RouteTableAssociation => "rtbassoc",
+            Self::SecurityGroup => "sg",
+            Self::Subnet => "subnet",
+            Self::Volume => "vol",
+            Self::Vpc => "vpc",
+            _ => return None,
+        })
+    }
+
+    pub fn not_found(self, id: &str) -> Error {
+        let code = match self {
+            Self::Address => "InvalidAllocationID.NotFound",
+            Self::Bucket => "NoSuchBucket",
+            Self::Gateway => "InvalidInternetGatewayID.NotFound",
+            Self::HostedZone => "NoSuchHostedZone",
+            Self::Image => "InvalidAMIID.NotFound",
+            Self::Interface => "InvalidNetworkInterfaceID.NotFound",
+            Self::Key => "NotFoundException",
+            Self::KeyPair => "InvalidKeyPair.NotFound",
+            Self::Nat => "NatGatewayNotFound",
+            Self::RouteTable => "InvalidRouteTableID.NotFound",
+            Self::SecurityGroup => "InvalidGroup.NotFound",
+            Self::Subnet => "InvalidSubnetID.NotFound",
+            Self::TargetGroup => "TargetGroupNotFound",
+            Self::Volume => "InvalidVolume.NotFound",
+            Self::Vpc => "InvalidVpcID.NotFound",
+            _ => "ValidationError",
+        };
+        Error::new(code, format!("The {self:?} '{id}' does not exist")).status(if self == Self::Bucket {
+            404
+        } else {
+            400
+        })
+    }
+}

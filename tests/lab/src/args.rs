@@ -1,0 +1,117 @@
+//! The command line. A `Request` also travels to the server as JSON.
+
+use std::path::PathBuf;
+
+use clap::{Parser, Subcommand};
+use serde::{Deserialize, Serialize};
+
+use crate::account::{faults::Fault, seed::Seed};
+
+/// Real nodes and a simulated AWS on one Linux machine. Needs root, and tests/lab/setup.sh.
+#[derive(Parser)]
+pub struct Args {
+    /// The lab's folder
+    #[arg(long, env = "BERTH_LAB_DIR")]
+    pub dir: PathBuf,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Start the lab in the background
+    Up(Settings),
+    /// Remove everything that the lab made, except its logs
+    Down,
+    /// Print the variables that a client on this machine needs
+    Env {
+        #[arg(long)]
+        json: bool,
+    },
+    /// Run a command in a node
+    Exec {
+        instance: String,
+        #[arg(last = true, required = true)]
+        command: Vec<String>,
+    },
+    /// Print a node's journal, also after its termination
+    Journal { instance: String },
+    /// Print what a node wrote to its console
+    Console { instance: String },
+    /// List every call made to the simulated AWS
+    Calls,
+    #[command(flatten)]
+    Request(Request),
+    #[command(hide = true)]
+    Serve,
+    #[command(hide = true)]
+    Watch { owner: u32 },
+}
+
+#[derive(clap::Args, Serialize, Deserialize)]
+pub struct Settings {
+    #[arg(long)]
+    pub region: String,
+    /// The agent to bake into the baked image
+    #[arg(long, value_parser = existing_path)]
+    pub agent: PathBuf,
+    /// The folder of units to bake in with it
+    #[arg(long, value_parser = existing_path)]
+    pub units: PathBuf,
+    /// Take the lab down when this process ends
+    #[arg(long, value_name = "PID")]
+    pub owner: Option<u32>,
+    /// Seed any well-formed id on first sight
+    #[arg(long)]
+    pub adopt: bool,
+    /// Where setup.sh put its files
+    #[arg(long, env = "BERTH_LAB_CACHE", default_value = "/var/cache/berth-lab")]
+    pub cache: PathBuf,
+}
+
+#[derive(Subcommand, Serialize, Deserialize)]
+pub enum Request {
+    /// Make something exist in the account, under the id given
+    #[command(subcommand)]
+    Seed(Seed),
+    /// List instances
+    Instances,
+    /// List volumes, except root volumes
+    Volumes,
+    /// List Elastic IPs and network interfaces, except primary ones
+    Addresses,
+    /// List stacks and the signals that they received
+    Stacks,
+    /// Reboot a node, and return once its new boot has begun
+    Reboot { instance: String },
+    /// Begin to terminate an instance; its group replaces it
+    Terminate { instance: String },
+    /// Set the desired size of a stack's group
+    Scale { stack: String, size: usize },
+    /// Launch one plain instance and print its id
+    Launch {
+        #[arg(long, value_parser = existing_path)]
+        user_data: PathBuf,
+        /// Default: the baked image
+        #[arg(long)]
+        image: Option<String>,
+        /// Default: a public subnet in a default VPC
+        #[arg(long)]
+        subnet: Option<String>,
+        #[arg(long)]
+        profile: Option<String>,
+    },
+    /// Make the simulated AWS misbehave
+    #[command(subcommand)]
+    Fault(FaultRequest),
+}
+
+#[derive(Subcommand, Serialize, Deserialize)]
+pub enum FaultRequest {
+    Add(Fault),
+    Clear,
+}
+
+pub fn existing_path(path: &str) -> std::io::Result<PathBuf> {
+    std::fs::canonicalize(path)
+}

@@ -1,0 +1,161 @@
+//! EC2's Describe calls.
+
+use serde_json::{Value, json};
+
+use super::{Call, ec2::no_instance, iam::like};
+use crate::{
+    account::{ACCOUNT, Account, Kind, Resource, instances::Instance},
+    error::{Error, Result, check},
+    json::{Loose, Tags},
+    network::dns,
+};
+
+struct Listing {
+    action: &'static str,
+    /// None for instances and zones.
+    kind: Option<Kind>,
+    /// The parameter that lists ids, and the field that holds one.
+    id: (&'static str, &'static str),
+    set: &'static str,
+    /// Each filter's name, and the path of the field that it tests.
+    filters: &'static [(&'static str, &'static str)],
+}
+
+#[rustfmt::skip]
+const LISTINGS: &[Listing] = &[
+    Listing { action: "DescribeVolumes", kind: Some(Kind::Volume), id: ("VolumeId", "volumeId"), set: "volumeSet", filters: &[
+        ("volume-id", "volumeId"), ("availability-zone", "availabilityZone"), ("status", "status"),
+        ("attachment.instance-id", "attachmentSet/instanceId")] },
+    Listing { action: "DescribeAddresses", kind: Some(Kind::Address), id: ("AllocationId", "allocationId"), set: "addressesSet", filters: &[
+        ("allocation-id", "allocationId"), ("instance-id", "instanceId"), ("public-ip", "publicIp")] },
+    Listing { action: "DescribeNetworkInterfaces", kind: Some(Kind::Interface), id: ("NetworkInterfaceId", "networkInterfaceId"),
+        set: "networkInterfaceSet", filters: &[
+        ("network-interface-id", "networkInterfaceId"), ("subnet-id", "subnetId"), ("vpc-id", "vpcId"), ("group-id", "groupSet/groupId"),
+        ("availability-zone", "availabilityZone"), ("status", "status"), ("attachment.instance-id", "attachment/instanceId")] },
+    Listing { action: "DescribeImages", kind: Some(Kind::Image), id: ("ImageId", "imageId"), set: "imagesSet", filters: &[] },
+    Listing { action: "DescribeSubnets", kind: Some(Kind::Subnet), id: ("SubnetId", "subnetId"), set: "subnetSet", filters: &[
+        ("subnet-id", "subnetId"), ("vpc-id", "vpcId"), ("availability-zone", "availabilityZone")] },
+    Listing { action: "DescribeVpcs", kind: Some(Kind::Vpc), id: ("VpcId", "vpcId"), set: "vpcSet", filters: &[("vpc-id", "vpcId")] },
+    Listing { action: "DescribeInstances", kind: None, id: ("InstanceId", "instanceId"), set: "reservationSet", filters: &[
+        ("instance-id", "instanceId"), ("instance-state-name", "instanceState/name"), ("subnet-id", "subnetId"), ("vpc-id", "vpcId")] },
+    Listing { action: "DescribeAvailabilityZones", kind: None, id: ("ZoneName", "zoneName"), set: "availabilityZoneInfo", filters: &[
+        ("state", "zoneState"), ("zone-type", "zoneType"), ("opt-in-status", "optInStatus")] },
+];
+
+pub fn answer(call: &Call, account: &mut Account) -> Result<Value> {
+    let (params, listing) =
+        (&call.params, LISTINGS.iter().find(|listing| listing.action == call.action).ok_or_else(|| call.unknown())?);
+    params.only(&format!("{} Filter MaxResults NextToken", listing.id.0))?;
+    call.authorize_everywhere(account)?;
+    let (ids, size) = (params.list(listing.id.0, ""), params.text("MaxResults").parse::<usize>().ok());
+    check!(
+        ids.is_empty() || size.is_none(),
+        "InvalidParameterCombination",
+        "Ids cannot be used with the parameter maxResults"
+    );
+    check!(size.is_none_or(|size| size >= 5), "InvalidParameterValue", "maxResults must be at least 5");
+
+    let of_instances = listing.set == "reservationSet";
+    let mut rows: Vec<_> = match listing.kind {
+        Some(kind) => {
+            ids.iter().try_for_each(|id| account.require(kind, id).map(drop))?;
+            account.all(kind).map(|resource| describe(account, resource)).collect()
+        }
+        None if of_instances => {
+            ids.iter().find(|id| !account.instances.contains_key(**id)).map_or(Ok(()), |id| Err(no_instance(id)))?;
+            account.instances.values().map(|instance| describe_instance(account, instance)).collect()
+        }
+        None => ["a", "b", "c"].map(|letter| describe_zone(&account.region, letter)).into(),
+    };
+    rows.retain(|row| ids.is_empty() || ids.contains(&row[listing.id.1].text()));
+    for (name, index) in params.list("Filter", ".Name").into_iter().zip(1..) {
+        let patterns = params.list(&format!("Filter.{index}.Value"), "");
+        let path = listing.filters.iter().find(|(known, _)| *known == name).map(|(_, path)| *path);
+        let tag = name.strip_prefix("tag:");
+        let path = path.or((name == "tag-key").then_some("tagSet/key")).or(tag.map(|_| "tagSet/value"));
+        let path = path.ok_or_else(|| Error::unknown(format!("the filter {name}")))?;
+        rows.retain(|row| {
+            values_at(row, path, tag).iter().any(|value| patterns.iter().any(|pattern| like(pattern, value)))
+        });
+    }
+    if of_instances {
+        rows = rows.into_iter().map(|row| json!({ "ownerId": ACCOUNT, "instancesSet": [row] })).collect();
+    }
+    let (rows, token) = params.page(rows, size.unwrap_or(usize::MAX));
+    Ok(json!({ listing.set: rows, "nextToken": token }))
+}
+
+fn values_at<'a>(row: &'a Value, path: &str, tag: Option<&str>) -> Vec<&'a str> {
+    let Some((list, field)) = path.split_once('/') else { return row[path].texts().collect() };
+    let entries = row[list].items().iter().filter(|entry| tag.is_none_or(|tag| entry["key"] == tag));
+    entries.map(|entry| entry[field].text()).collect()
+}
+
+fn tag_set(tags: &Tags) -> Value {
+    tags.iter().map(|(key, value)| json!({ "key": key, "value": value })).collect()
+}
+
+fn describe(account: &Account, resource: &Resource) -> Value {
+    let Resource { id, properties, .. } = resource;
+    let attachment = resource.attachment.as_ref().map(|attachment| {
+        json!({
+            "instanceId": attachment.instance, "status": if attachment.done { "attached" } else { "attaching" },
+            "deleteOnTermination": attachment.delete_on_termination,
+            (if resource.kind == Kind::Volume { "device" } else { "deviceIndex" }): attachment.slot,
+        })
+    });
+    let mut row = match resource.kind {
+        Kind::Volume => json!({
+            "volumeId": id, "size": properties["Size"], "availabilityZone": properties["AvailabilityZone"], "snapshotId": "",
+            "status": resource.state(), "encrypted": properties["Encrypted"].flag(), "volumeType": properties["VolumeType"],
+            "attachmentSet": Value::from_iter(attachment),
+        }),
+        Kind::Address => {
+            let interface = resource.associated.as_ref().and_then(|id| account.find(Kind::Interface, id));
+            json!({
+                "allocationId": id, "publicIp": resource.public_ip, "domain": "vpc",
+                "associationId": resource.associated.as_ref().map(|id| id.replace("eni-", "eipassoc-")),
+                "networkInterfaceId": interface.map(|interface| &interface.id), "instanceId": interface.and_then(Resource::holder),
+                "privateIpAddress": interface.and_then(|interface| interface.ip),
+            })
+        }
+        Kind::Interface => json!({
+            "networkInterfaceId": id, "subnetId": properties["SubnetId"], "vpcId": account.vpc_of(resource),
+            "availabilityZone": account.subnet_of(resource).map(|subnet| subnet.text("AvailabilityZone")),
+            "status": resource.state(), "macAddress": resource.mac(), "privateIpAddress": resource.ip, "attachment": attachment,
+            "privateDnsName": resource.ip.map(|ip| dns::private_name(&account.region, ip)), "description": properties["Description"],
+            "groupSet": Value::from_iter(properties["GroupSet"].texts().map(|group| json!({ "groupId": group }))),
+            "association": account.public_ip(id).map(|ip| json!({ "publicIp": ip })),
+        }),
+        Kind::Image => json!({
+            "imageId": id, "imageState": "available", "architecture": "x86_64", "rootDeviceType": "ebs",
+            "rootDeviceName": properties["RootDeviceName"],
+            "blockDeviceMapping": [{ "deviceName": properties["RootDeviceName"], "ebs": { "volumeSize": 8 } }],
+        }),
+        Kind::Subnet => json!({
+            "subnetId": id, "vpcId": properties["VpcId"], "cidrBlock": properties["CidrBlock"], "state": "available",
+            "availabilityZone": properties["AvailabilityZone"], "mapPublicIpOnLaunch": properties["MapPublicIpOnLaunch"].flag(),
+        }),
+        _ => json!({ "vpcId": id, "cidrBlock": properties["CidrBlock"], "state": "available" }),
+    };
+    row["tagSet"] = tag_set(&resource.tags);
+    row
+}
+
+fn describe_instance(account: &Account, instance: &Instance) -> Value {
+    json!({
+        "instanceId": instance.id, "imageId": instance.data["ImageId"], "instanceType": instance.data["InstanceType"],
+        "instanceState": { "code": instance.state as usize * 16, "name": instance.state.name() }, "launchTime": instance.launched,
+        "placement": { "availabilityZone": instance.zone }, "subnetId": instance.subnet,
+        "vpcId": account.find(Kind::Subnet, &instance.subnet).map(|subnet| subnet.text("VpcId")),
+        "privateIpAddress": instance.ip, "privateDnsName": dns::private_name(&account.region, instance.ip),
+        "ipAddress": account.public_ip(&instance.interface), "tagSet": tag_set(&instance.tags),
+    })
+}
+
+fn describe_zone(region: &str, letter: &str) -> Value {
+    json!({
+        "zoneName": format!("{region}{letter}"), "zoneState": "available", "zoneType": "availability-zone",
+        "regionName": region, "optInStatus": "opt-in-not-required",
+    })
+}

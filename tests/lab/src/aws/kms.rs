@@ -1,0 +1,51 @@
+//! KMS: checks the key and the caller's rights, then lets moto do the cryptography.
+
+use axum::response::Response;
+use base64::prelude::*;
+use serde_json::Value;
+
+use super::{Call, wire};
+use crate::{
+    error::{Error, Result, check},
+    json::{Loose, Tags, among},
+};
+
+pub async fn answer(call: &Call) -> Result<Response> {
+    if !among("GenerateDataKey Encrypt Decrypt", &call.action) {
+        return Err(call.unknown());
+    }
+    let mut input: Value =
+        serde_json::from_slice(&call.body).map_err(|error| Error::new("SerializationException", error))?;
+    check!(input.is_object(), "SerializationException", "The request is not an object");
+    let named = input["KeyId"].as_str().map(|name| call.lab.account().key(name)).transpose()?;
+    let id = if call.action == "Decrypt" {
+        // Moto's ciphertext starts with its id for the key.
+        let blob = BASE64_STANDARD.decode(input["CiphertextBlob"].text()).unwrap_or_default();
+        let keys = call.lab.moto.keys.lock().await;
+        let used = keys.iter().find(|(_, theirs)| blob.starts_with(theirs.as_bytes()));
+        let (used, _) =
+            used.ok_or_else(|| Error::new("InvalidCiphertextException", "No key of this lab made the ciphertext"))?;
+        check!(
+            named.is_none_or(|named| named.id == *used),
+            "IncorrectKeyException",
+            "The key ID in the request is not the key that encrypted the ciphertext"
+        );
+        used.clone()
+    } else {
+        named.ok_or_else(|| Error::new("ValidationException", "KeyId is required"))?.id
+    };
+
+    let arn = {
+        let mut account = call.lab.account();
+        let (key, arn) = (account.key(&id)?, account.arn("kms", &format!("key/{id}")));
+        let context: Tags =
+            input["EncryptionContext"].entries().map(|(name, value)| (name.clone(), value.text().into())).collect();
+        let request = call.on(&arn, &key.tags).tagged("kms:EncryptionContext:", &context);
+        call.authorize(&account, request.with("kms:EncryptionContextKeys", context.keys()))?;
+        arn
+    };
+    input["KeyId"] = call.lab.moto.key(&id).await?.into();
+    let mut output = call.lab.moto.kms(&call.action, &input).await?;
+    output["KeyId"] = arn.into();
+    Ok(wire::json_reply(&output))
+}

@@ -1,0 +1,119 @@
+//! The server's side of the command line.
+
+use anyhow::{Context, Result, ensure};
+use base64::prelude::*;
+use serde_json::{Value, json};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::UnixListener,
+};
+
+use crate::{
+    account::{Account, BAKED_IMAGE, Kind, instances::State},
+    args::{FaultRequest, Request},
+    json::Tags,
+    server::Lab,
+};
+
+pub async fn serve(lab: &'static Lab, listener: UnixListener) -> Result<()> {
+    loop {
+        let (mut socket, _) = listener.accept().await?;
+        tokio::spawn(async move {
+            let mut request = Vec::new();
+            socket.read_to_end(&mut request).await?;
+            let reply = answer(lab, serde_json::from_slice(&request)?).await.map_err(|error| format!("{error:#}"));
+            socket.write_all(&serde_json::to_vec(&reply)?).await
+        });
+    }
+}
+
+async fn answer(lab: &'static Lab, request: Request) -> Result<Value> {
+    match request {
+        Request::Instances => return Ok(instances(&lab.account())),
+        Request::Volumes => return Ok(volumes(lab)),
+        Request::Addresses => return Ok(addresses(&lab.account())),
+        Request::Stacks => return Ok(stacks(&lab.account())),
+        Request::Seed(seed) => lab.account().seed(seed),
+        Request::Fault(FaultRequest::Add(fault)) => lab.account().add_fault(fault)?,
+        Request::Fault(FaultRequest::Clear) => lab.account().clear_faults(),
+        Request::Terminate { instance } => lab.account().instance_mut(&instance)?.terminate(),
+        Request::Scale { stack, size } => scale(&mut lab.account(), &stack, size)?,
+        Request::Reboot { instance } => {
+            let boots = lab.account().instance_mut(&instance)?.reboot()?;
+            booted(lab, &instance, boots).await?;
+        }
+        Request::Launch { user_data, image, subnet, profile } => {
+            let subnet = subnet.unwrap_or_else(|| lab.account().default_subnet());
+            let data = json!({
+                "ImageId": image.as_deref().unwrap_or(BAKED_IMAGE),
+                "InstanceType": "t3.medium",
+                "UserData": BASE64_STANDARD.encode(std::fs::read(user_data)?),
+                "IamInstanceProfile": { "Name": profile },
+            });
+            let id = lab.account().launch(&data, &subnet, Tags::new(), None)?;
+            booted(lab, &id, 0).await?;
+            return Ok(id.into());
+        }
+    }
+    Ok(Value::Null)
+}
+
+async fn booted(lab: &Lab, id: &str, boots_before: usize) -> Result<()> {
+    let outcome = lab.until(|account| {
+        let instance = &account.instances[id];
+        (instance.boots > boots_before || instance.state == State::Terminated).then_some(instance.state)
+    });
+    ensure!(outcome.await != State::Terminated, "{id} did not boot; see logs/lab.log and `console {id}`");
+    Ok(())
+}
+
+fn scale(account: &mut Account, stack: &str, size: usize) -> Result<()> {
+    let group = account.stack(stack)?.resources.values().find(|resource| resource.kind == Kind::Group);
+    let id = group.with_context(|| format!("stack {stack} has no Auto Scaling group"))?.id.clone();
+    let group = account.get_mut(Kind::Group, &id)?;
+    let (least, most) = group.size_limits();
+    ensure!((least..=most).contains(&size), "the group's size must be from {least} to {most}");
+    group.desired = size;
+    Ok(())
+}
+
+fn instances(account: &Account) -> Value {
+    let mut all: Vec<_> = account.instances.values().collect();
+    all.sort_by_key(|instance| instance.number);
+    let rows = all.into_iter().map(|instance| {
+        json!({
+            "id": instance.id, "state": instance.state.name(), "stack": instance.stack(), "tags": instance.tags,
+            "zone": instance.zone, "privateIp": instance.ip, "publicIp": account.public_ip(&instance.interface),
+            "launchTime": instance.launched, "boots": instance.boots, "pid": instance.init,
+        })
+    });
+    rows.collect()
+}
+
+fn volumes(lab: &Lab) -> Value {
+    let account = lab.account();
+    let rows = account.all(Kind::Volume).filter(|volume| !volume.is_built_in()).map(|volume| {
+        json!({
+            "id": volume.id, "state": volume.state(), "tags": volume.tags, "holder": volume.holder(),
+            "zone": volume.text("AvailabilityZone"), "file": lab.folder.volume(&volume.id),
+        })
+    });
+    rows.collect()
+}
+
+fn addresses(account: &Account) -> Value {
+    let elastic = account.all(Kind::Address).map(|address| {
+        let interface = address.associated.as_ref().and_then(|id| account.find(Kind::Interface, id));
+        let holder = interface.and_then(|interface| interface.holder()).or(address.associated.as_deref());
+        json!({ "id": address.id, "ip": address.public_ip, "tags": address.tags, "holder": holder })
+    });
+    let interfaces = account.all(Kind::Interface).filter(|interface| !interface.is_built_in()).map(|interface| {
+        json!({ "id": interface.id, "ip": interface.ip, "tags": interface.tags, "holder": interface.holder() })
+    });
+    elastic.chain(interfaces).collect()
+}
+
+fn stacks(account: &Account) -> Value {
+    let rows = account.stacks.iter().filter(|stack| !stack.is_deleted());
+    rows.map(|stack| json!({ "name": stack.name, "status": stack.status, "signals": stack.signals })).collect()
+}

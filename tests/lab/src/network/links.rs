@@ -1,0 +1,80 @@
+//! A network interface as a veth pair between the router and a node.
+
+use std::net::Ipv4Addr;
+
+use anyhow::{Context, Result};
+
+use super::routes;
+use crate::{
+    account::{Account, Kind},
+    host::run,
+};
+
+const ROUTER_MAC: &str = "02:be:00:00:00:01";
+
+pub struct Link {
+    outer: String,
+    inner: String,
+    mac: String,
+    ip: Ipv4Addr,
+    prefix: u8,
+    gateway: Ipv4Addr,
+    primary: bool,
+}
+
+/// The name of the router's end.
+pub fn outer_name(interface: &str) -> String {
+    format!("e{}", &interface[interface.len() - 14..])
+}
+
+impl Link {
+    pub fn of(account: &Account, id: &str) -> Result<Self> {
+        let interface = account.get(Kind::Interface, id)?;
+        let attachment = interface.attachment.as_ref().context("not attached")?;
+        let subnet = account.subnet_of(interface).context("no subnet")?;
+        let index: u8 = attachment.slot.parse()?;
+        Ok(Self {
+            outer: outer_name(id),
+            inner: if account.instances[&attachment.instance].is_xen() {
+                format!("eth{index}")
+            } else {
+                format!("ens{}", index + 5)
+            },
+            mac: interface.mac(),
+            ip: interface.ip.context("no address")?,
+            prefix: subnet.cidr().prefix_len(),
+            gateway: routes::gateway(subnet),
+            primary: index == 0,
+        })
+    }
+
+    /// Only the primary interface is configured in the node.
+    pub fn plug(&self, namespace: &str) -> Result<()> {
+        let Self { outer, inner, mac, ip, prefix, gateway, primary } = self;
+        let router = format!(
+            "link add {outer} address {ROUTER_MAC} type veth peer name {inner} address {mac} netns {namespace}
+             link set {outer} up
+             route replace {ip}/32 dev {outer}
+             neighbour replace {ip} lladdr {mac} dev {outer} nud permanent\n"
+        );
+        run(&["ip", "-batch", "-"], &router)?;
+        std::fs::write(format!("/proc/sys/net/ipv4/neigh/{outer}/proxy_delay"), "0")?;
+        if *primary {
+            let node = format!(
+                "link set lo up
+                 link set {inner} up
+                 address add {ip}/{prefix} broadcast + dev {inner}
+                 route add default via {gateway} dev {inner} src {ip} metric 100\n"
+            );
+            run(&["ip", "-netns", namespace, "-batch", "-"], &node)?;
+        }
+        Ok(())
+    }
+}
+
+/// The kernel removes a namespace's links too, but only some time later.
+pub fn unplug(interface: &str) {
+    if let Err(error) = run(&["ip", "link", "delete", &outer_name(interface)], "") {
+        eprintln!("{error:#}");
+    }
+}

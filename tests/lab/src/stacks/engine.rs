@@ -1,0 +1,342 @@
+//! Creates, updates, rolls back and deletes a stack, each resource as soon as those that it needs are done.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use futures::{StreamExt, stream::FuturesUnordered};
+use serde_json::Value;
+
+use super::{
+    Deployed, Stack,
+    changes::difference,
+    template::{Deployment, Graph},
+};
+use crate::{
+    account::kinds::{Kind, Schema},
+    error::{INVALID, Result, check},
+    json::{Loose, Tags},
+    network,
+    server::Lab,
+};
+
+/// Long enough for a missing `DependsOn` to show.
+const RESOURCE_TIME: Duration = Duration::from_millis(50);
+
+type Resources = BTreeMap<String, Deployed>;
+
+/// One operation on one stack.
+pub struct Operation {
+    pub lab: &'static Lab,
+    pub stack: String,
+}
+
+pub fn deploy(lab: &'static Lab, stack: &mut Stack, deployment: Arc<Deployment>, token: Option<&str>) {
+    let creating = stack.status == "REVIEW_IN_PROGRESS";
+    let (previous, before) = (std::mem::replace(&mut stack.deployment, deployment.clone()), stack.resources.clone());
+    stack.token = token.map(String::from);
+    stack.enter(if creating { "CREATE_IN_PROGRESS" } else { "UPDATE_IN_PROGRESS" }, Some("User Initiated"));
+    let operation = Operation { lab, stack: stack.id.clone() };
+    tokio::spawn(async move {
+        if creating {
+            operation.create(&deployment).await
+        } else {
+            operation.update(&deployment, previous, before).await
+        }
+    });
+}
+
+pub fn delete(lab: &'static Lab, stack: &mut Stack, token: Option<&str>) -> Result<()> {
+    if matches!(stack.status, "DELETE_IN_PROGRESS" | "DELETE_COMPLETE") {
+        return Ok(());
+    }
+    check!(
+        !stack.status.starts_with("UPDATE") || !stack.status.ends_with("_IN_PROGRESS"),
+        INVALID,
+        "Stack [{}] cannot be deleted while in status {}",
+        stack.name,
+        stack.status
+    );
+    // A creation is called off, and has to stop first.
+    stack.cancelled |= stack.status == "CREATE_IN_PROGRESS";
+    stack.token = token.map(String::from);
+    let busy = |stack: &Stack| matches!(stack.status, "CREATE_IN_PROGRESS" | "ROLLBACK_IN_PROGRESS");
+    let begin = move |stack: &mut Stack| {
+        if !busy(stack) && stack.status != "DELETE_IN_PROGRESS" {
+            stack.change_sets.clear();
+            stack.enter("DELETE_IN_PROGRESS", Some("User Initiated"));
+        }
+        (!busy(stack)).then(|| (stack.resources.clone(), stack.deployment.clone()))
+    };
+    begin(stack);
+    let operation = Operation { lab, stack: stack.id.clone() };
+    tokio::spawn(async move {
+        let (resources, deployment) = lab.until(|account| begin(account.stack_mut(&operation.stack).ok()?)).await;
+        let failed = operation.remove(&resources, &deployment.needs, false).await;
+        operation.conclude(&failed, "DELETE_COMPLETE", "DELETE_FAILED", "delete");
+    });
+    Ok(())
+}
+
+/// Runs `step` on each node once those that it needs have succeeded. Returns the nodes that failed.
+async fn walk<F: Future<Output = bool>>(needs: &Graph, step: impl Fn(String) -> F) -> Vec<String> {
+    let (mut started, mut done, mut failed) = (BTreeSet::new(), BTreeSet::new(), Vec::new());
+    let mut running = FuturesUnordered::new();
+    loop {
+        for (name, _) in needs.iter().filter(|(name, needs)| needs.is_subset(&done) && started.insert(name.to_string()))
+        {
+            let (name, outcome) = (name.clone(), step(name.clone()));
+            running.push(async move { (name, outcome.await) });
+        }
+        match running.next().await {
+            Some((name, true)) => drop(done.insert(name)),
+            Some((name, false)) => failed.push(name),
+            None => return failed,
+        }
+    }
+}
+
+/// The resources of `these` that `those` lacks, or has another of.
+fn apart(these: &Resources, those: &Resources) -> Resources {
+    let mut apart = these.clone();
+    apart.retain(|logical, resource| those.get(logical).is_none_or(|other| other.id != resource.id));
+    apart
+}
+
+fn summary(verb: &str, failed: &[String]) -> String {
+    format!("The following resource(s) failed to {verb}: [{}].", failed.join(", "))
+}
+
+impl Operation {
+    pub fn with<T>(&self, act: impl FnOnce(&mut Stack) -> T) -> T {
+        act(self.lab.account().stack_mut(&self.stack).expect("a stack is never forgotten"))
+    }
+
+    fn conclude(&self, failed: &[String], success: &'static str, failure: &'static str, verb: &str) {
+        self.with(|stack| {
+            if failed.is_empty() {
+                stack.enter(success, None)
+            } else {
+                stack.enter(failure, Some(&summary(verb, failed)))
+            }
+        });
+    }
+
+    async fn create(&self, deployment: &Deployment) {
+        let failed = self.converge(deployment).await;
+        self.conclude(&failed, "CREATE_COMPLETE", "ROLLBACK_IN_PROGRESS", "create");
+        if !failed.is_empty() {
+            let failed = self.remove(&self.with(|stack| stack.resources.clone()), &deployment.needs, true).await;
+            self.conclude(&failed, "ROLLBACK_COMPLETE", "ROLLBACK_FAILED", "delete");
+        }
+    }
+
+    async fn update(&self, deployment: &Deployment, previous: Arc<Deployment>, before: Resources) {
+        let failed = self.converge(deployment).await;
+        let after = self.with(|stack| stack.resources.clone());
+        self.conclude(&failed, "UPDATE_COMPLETE_CLEANUP_IN_PROGRESS", "UPDATE_ROLLBACK_IN_PROGRESS", "update");
+        if failed.is_empty() {
+            self.with(|stack| stack.resources.retain(|logical, _| deployment.needs.contains_key(logical)));
+            self.remove(&apart(&before, &self.with(|stack| stack.resources.clone())), &previous.needs, false).await;
+            return self.with(|stack| stack.enter("UPDATE_COMPLETE", None));
+        }
+        self.with(|stack| stack.deployment = previous.clone());
+        let failed = walk(&previous.needs, |logical| self.restore(logical, &before, &after)).await;
+        self.conclude(&failed, "UPDATE_ROLLBACK_COMPLETE_CLEANUP_IN_PROGRESS", "UPDATE_ROLLBACK_FAILED", "update");
+        if failed.is_empty() {
+            self.with(|stack| stack.resources = before.clone());
+            self.remove(&apart(&after, &before), &deployment.needs, true).await;
+            self.with(|stack| stack.enter("UPDATE_ROLLBACK_COMPLETE", None));
+        }
+    }
+
+    /// Returns the resources that failed.
+    async fn converge(&self, deployment: &Deployment) -> Vec<String> {
+        let mut failed = walk(&deployment.needs, |logical| self.apply(deployment, logical)).await;
+        if failed.is_empty() {
+            let outputs = deployment.template["Outputs"].entries();
+            let outputs = outputs
+                .map(|(name, output)| Ok((name.clone(), self.evaluate(deployment, &output["Value"])?.text().into())));
+            match outputs.collect::<Result<_>>() {
+                Ok(outputs) => self.with(|stack| stack.outputs = outputs),
+                Err(error) => failed.push(error.message),
+            }
+        }
+        failed
+    }
+
+    fn evaluate(&self, deployment: &Deployment, value: &Value) -> Result<Value> {
+        self.with(|stack| {
+            deployment.evaluate(value, stack, &mut |name, attribute| {
+                stack.resources.get(name)?.attributes.get(attribute).cloned()
+            })
+        })
+    }
+
+    async fn apply(&self, deployment: &Deployment, logical: String) -> bool {
+        let entry = &deployment.template["Resources"][&logical];
+        let old = self.with(|stack| stack.resources.get(&logical).cloned());
+        let verb = if old.is_some() { "UPDATE" } else { "CREATE" };
+        let prepared =
+            Schema::named(entry["Type"].text()).and_then(|schema| Ok((schema, self.evaluate(deployment, entry)?)));
+        let (schema, definition) = match prepared {
+            Ok(prepared) => prepared,
+            Err(error) => return self.step(&logical, entry, verb, None, async { Err(error) }).await,
+        };
+        match old.map(|old| (difference(schema, &old, &definition, &deployment.tags), old)) {
+            Some((None, old)) => {
+                self.with(|stack| stack.resources.insert(logical, Deployed { definition, ..old }));
+                true
+            }
+            Some((Some(difference), old)) if !difference.replaces => {
+                let new = Deployed { definition, stack_tags: deployment.tags.clone(), ..old };
+                self.step(&logical, entry, verb, None, self.change(&logical, new, true)).await
+            }
+            _ => {
+                self.step(&logical, entry, verb, None, self.make(&logical, schema, definition, &deployment.tags)).await
+            }
+        }
+    }
+
+    async fn restore(&self, logical: String, before: &Resources, after: &Resources) -> bool {
+        let (Some(old), Some(new)) = (before.get(&logical), after.get(&logical)) else { return true };
+        let touched = old.id == new.id
+            && (old.definition["Properties"] != new.definition["Properties"] || old.stack_tags != new.stack_tags);
+        !touched
+            || self.step(&logical, &old.definition, "UPDATE", None, self.change(&logical, old.clone(), false)).await
+    }
+
+    /// Does one resource's work between its two events, and says whether it succeeded.
+    async fn step(
+        &self,
+        logical: &str,
+        entry: &Value,
+        verb: &str,
+        physical: Option<&str>,
+        work: impl Future<Output = Result<()>>,
+    ) -> bool {
+        let report = |stack: &mut Stack, status: &str, reason: Option<&str>| {
+            let physical =
+                physical.or(stack.resources.get(logical).map(Deployed::physical_id)).unwrap_or_default().to_owned();
+            stack.event(logical, entry["Type"].text(), &physical, &format!("{verb}_{status}"), reason);
+        };
+        self.with(|stack| report(stack, "IN_PROGRESS", None));
+        tokio::time::sleep(RESOURCE_TIME).await;
+        let outcome = if self.with(|stack| stack.cancelled) { Err(super::groups::cancelled()) } else { work.await };
+        let outcome = outcome.and_then(|()| network::update(self.lab));
+        self.with(|stack| {
+            stack.listening.remove(logical);
+            match &outcome {
+                Ok(()) => report(stack, "COMPLETE", None),
+                Err(error) if error.code.is_empty() => report(stack, "FAILED", Some(&error.message)),
+                Err(error) => report(stack, "FAILED", Some(&format!("{} (Error Code: {})", error.message, error.code))),
+            }
+            stack.cancelled |= outcome.is_err() && verb != "DELETE";
+        });
+        outcome.is_ok()
+    }
+
+    fn tags(&self, logical: &str, stack_tags: &Tags) -> Tags {
+        let own = [
+            ("stack-name", self.with(|stack| stack.name.clone())),
+            ("stack-id", self.stack.clone()),
+            ("logical-id", logical.into()),
+        ];
+        own.into_iter()
+            .map(|(key, value)| (format!("aws:cloudformation:{key}"), value))
+            .chain(stack_tags.clone())
+            .collect()
+    }
+
+    async fn make(&self, logical: &str, schema: &Schema, definition: Value, stack_tags: &Tags) -> Result<()> {
+        let (stem, tags) = (self.with(|stack| format!("{}-{logical}", stack.name)), self.tags(logical, stack_tags));
+        let new = {
+            let mut account = self.lab.account();
+            let id = account.create(schema.kind, definition["Properties"].clone(), &stem, tags)?;
+            let attributes = account.attributes(account.get(schema.kind, &id)?, schema.attributes);
+            let new = Deployed { kind: schema.kind, id, definition, stack_tags: stack_tags.clone(), attributes };
+            let stack = account.stack_mut(&self.stack)?;
+            stack.event(
+                logical,
+                schema.name,
+                new.physical_id(),
+                &format!("{}_IN_PROGRESS", &stack.status[..6]),
+                Some("Resource creation Initiated"),
+            );
+            stack.resources.insert(logical.into(), new.clone());
+            new
+        };
+        if new.kind == Kind::Group { self.await_creation(logical, &new).await } else { Ok(()) }
+    }
+
+    /// A rollback keeps the old attributes, so that a group returns to the launch template's old version.
+    async fn change(&self, logical: &str, mut new: Deployed, fresh_attributes: bool) -> Result<()> {
+        let tags = self.tags(logical, &new.stack_tags);
+        {
+            let mut account = self.lab.account();
+            account.update(new.kind, &new.id, new.definition["Properties"].clone(), tags)?;
+            if fresh_attributes {
+                new.attributes = account.attributes(
+                    account.get(new.kind, &new.id)?,
+                    Schema::named(new.definition["Type"].text())?.attributes,
+                );
+            }
+            account.stack_mut(&self.stack)?.resources.insert(logical.into(), new.clone());
+        }
+        if new.kind == Kind::Group { self.roll(logical, &new).await } else { Ok(()) }
+    }
+
+    /// Deletes resources, dependents first. `unborn` says that the operation which made them is being rolled back.
+    async fn remove(&self, doomed: &Resources, needs: &Graph, unborn: bool) -> Vec<String> {
+        let dependents = |logical: &String| {
+            doomed
+                .keys()
+                .filter(|other| needs.get(*other).is_some_and(|needs| needs.contains(logical)))
+                .cloned()
+                .collect()
+        };
+        let reversed: Graph = doomed.keys().map(|logical| (logical.clone(), dependents(logical))).collect();
+        walk(&reversed, |logical| async move {
+            let resource = &doomed[&logical];
+            let successor =
+                self.with(|stack| stack.resources.get(&logical).filter(|current| current.id != resource.id).cloned());
+            let kept = match successor {
+                Some(successor) => !unborn && successor.definition["UpdateReplacePolicy"] == "Retain",
+                None => {
+                    resource.definition["DeletionPolicy"] == "Retain"
+                        || !unborn && resource.definition["DeletionPolicy"] == "RetainExceptOnCreate"
+                }
+            };
+            if kept {
+                self.with(|stack| {
+                    stack.event(
+                        &logical,
+                        resource.definition["Type"].text(),
+                        resource.physical_id(),
+                        "DELETE_SKIPPED",
+                        None,
+                    )
+                });
+            } else if !self
+                .step(&logical, &resource.definition, "DELETE", Some(resource.physical_id()), self.destroy(resource))
+                .await
+            {
+                return false;
+            }
+            self.with(|stack| stack.resources.retain(|_, current| current.id != resource.id));
+            true
+        })
+        .await
+    }
+
+    async fn destroy(&self, resource: &Deployed) -> Result<()> {
+        match resource.kind {
+            Kind::Group => self.lab.until(|account| account.drain(&resource.id).then_some(())).await,
+            Kind::Bucket => self.lab.moto.delete_bucket(&resource.id).await?,
+            _ => {}
+        }
+        self.lab.account().delete(resource.kind, &resource.id)
+    }
+}
