@@ -1,1 +1,85 @@
-fn main() {}
+//! berth-agent: takes an EC2 instance from its user-data to a healthy member of its cluster.
+
+mod aws;
+mod boot;
+mod commands;
+mod host;
+mod problem;
+mod steps;
+
+use std::{
+    io::{self, Write},
+    path::PathBuf,
+    process::ExitCode,
+};
+
+use clap::Parser;
+
+use crate::{
+    aws::cloudformation::Signal,
+    commands::preview::Sources,
+    problem::{Context, Result},
+};
+
+/// Takes an EC2 instance from its user-data to a healthy member of its cluster.
+#[derive(Parser)]
+#[command(name = "berth-agent", version)]
+enum Command {
+    /// Boot this instance. berth-boot.service runs this
+    Boot,
+    /// Print the steps of a boot, and run nothing
+    Plan {
+        #[command(flatten)]
+        sources: Sources,
+        #[arg(long)]
+        json: bool,
+    },
+    /// Write under a folder the files that a boot would write, but for secrets and certificates made on the node
+    Render {
+        #[command(flatten)]
+        sources: Sources,
+        #[arg(long, value_name = "DIR")]
+        root: PathBuf,
+    },
+    /// Show this boot's timeline. Exits 0 only if it has succeeded
+    Status {
+        /// Wait until the boot has succeeded or failed
+        #[arg(long)]
+        wait: bool,
+        #[arg(long)]
+        json: bool,
+    },
+    /// Signal this instance's CloudFormation stack
+    Signal { outcome: Signal },
+    /// Make this binary the instance's agent and start it. User-data runs this on an image without one
+    Install,
+}
+
+fn main() -> ExitCode {
+    berth_shared::nss::use_builtin_resolvers();
+    run(Command::parse()).unwrap_or_else(|problem| {
+        let _ = writeln!(io::stderr(), "error: {problem}");
+        ExitCode::from(if problem.is_bad_input { 2 } else { 1 })
+    })
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn run(command: Command) -> Result<ExitCode> {
+    match command {
+        Command::Boot => return boot::run().await,
+        Command::Status { wait, json } => return commands::status::run(wait, json).await,
+        Command::Plan { sources, json } => commands::preview::plan(&sources, json)?,
+        Command::Render { sources, root } => commands::preview::render(&sources, &root)?,
+        Command::Signal { outcome } => commands::signal::run(outcome).await?,
+        Command::Install => commands::install::run().await?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// A reader that has seen enough and closed the pipe is not an error.
+fn print(bytes: impl AsRef<[u8]>) -> Result<()> {
+    match io::stdout().write_all(bytes.as_ref()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        result => result.context("writing to standard output"),
+    }
+}

@@ -6,6 +6,7 @@ pub mod bucket;
 pub mod bundle;
 pub mod digest;
 pub mod etcd;
+pub mod nss;
 pub mod partition;
 pub mod pki;
 pub mod report;

@@ -1,0 +1,14 @@
+//! What a node does at boot, decided without I/O.
+//!
+//! [`plan`] turns a node's spec and facts into a graph of steps. [`decide`] holds the choices that
+//! can only be made while a step runs, from what it has observed.
+
+pub mod decide;
+pub mod facts;
+pub mod paths;
+pub mod step;
+pub mod unit;
+
+mod roles;
+
+pub use roles::{Inputs, PlanError, plan};

@@ -1,0 +1,153 @@
+//! What every role does before its services start: programs, files, disks and the operator's own units.
+
+use berth_shared::{
+    report::BootKind,
+    spec::{CustomUnit, Filesystem, Mount, Package, UnitCommand},
+};
+
+use super::Inputs;
+use crate::{
+    paths,
+    step::{Action, Disk, DiskOrigin, Enablement, File, Plan, Probe, StepId},
+    unit::{self, Service},
+};
+
+pub struct Host<'a> {
+    pub inputs: Inputs<'a>,
+    pub plan: Plan,
+    /// What every service needs.
+    prepared: Vec<StepId>,
+    /// The operator's units. In a reboot, one that fails does not keep the role's services down.
+    custom: Vec<StepId>,
+}
+
+/// The steps of [`Host::prepare`] that a role's own steps build on.
+pub struct Prepared {
+    pub programs_found: StepId,
+    pub installed: Vec<StepId>,
+    pub units_loaded: StepId,
+}
+
+impl<'a> Host<'a> {
+    pub fn new(inputs: Inputs<'a>) -> Self {
+        Self { inputs, plan: Plan::default(), prepared: Vec::new(), custom: Vec::new() }
+    }
+
+    pub fn unseal(&mut self) -> StepId {
+        self.plan.add("unseal secrets", &[], Action::Unseal)
+    }
+
+    pub fn is_first_boot(&self) -> bool {
+        self.inputs.boot == BootKind::First
+    }
+
+    /// For steps whose results outlive a reboot, and which may wait for AWS.
+    pub fn on_first_boot(&self, steps: &[StepId]) -> Vec<StepId> {
+        if self.is_first_boot() { steps.to_vec() } else { Vec::new() }
+    }
+
+    pub fn prepare(&mut self, mut files: Vec<File>, programs: &[&str]) -> Prepared {
+        let spec = self.inputs.spec;
+        let mut programs: Vec<_> = programs.iter().map(ToString::to_string).collect();
+        programs.extend(spec.mounts.iter().flat_map(|mount| formatting_programs(mount.filesystem)));
+        programs.sort();
+        programs.dedup();
+        let programs_found = self.plan.add("check image", &[], Action::RequirePrograms(programs));
+
+        let install = |package: &Package| {
+            self.plan.add(format!("install {}", package.name), &[], Action::Install(package.clone()))
+        };
+        let installed: Vec<_> = spec.packages.iter().map(install).collect();
+
+        files.extend(spec.authorities.iter().map(|(authority, pem)| File::public(paths::authority(*authority), pem)));
+        files.extend(spec.mounts.iter().map(|mount| unit::mount(&link(mount), &mount.path, mount.filesystem)));
+        let written = self.plan.add("write files", &[], Action::WriteFiles(files));
+        let units_loaded = self.plan.add("load units", &[written], Action::ReloadUnits { enable: Vec::new() });
+
+        self.prepared = [&[programs_found, units_loaded], installed.as_slice()].concat();
+        self.mount_volumes(programs_found, units_loaded);
+        Prepared { programs_found, installed, units_loaded }
+    }
+
+    /// Adds the operator's files and units. They come after the mounts, so that none is hidden by one.
+    pub fn customise(&mut self, role_prepared: &[StepId]) {
+        let spec = self.inputs.spec;
+        self.prepared.extend(role_prepared);
+        let files = spec.files.iter().map(|file| File { mode: file.mode, ..File::public(&file.path, &file.content) });
+        let files: Vec<_> = files.chain(spec.units.iter().flat_map(unit_files)).collect();
+        if !files.is_empty() {
+            self.prepared = vec![self.plan.add("write custom files", &self.prepared, Action::WriteFiles(files))];
+        }
+        if !spec.units.is_empty() {
+            let enabled = spec.units.iter().filter(|unit| unit.enable);
+            let enable = enabled.map(|unit| Enablement { unit: unit.name.clone(), runtime: unit.runtime }).collect();
+            self.prepared = vec![self.plan.add("load custom units", &self.prepared, Action::ReloadUnits { enable })];
+        }
+        for unit in &spec.units {
+            let Some(command) = unit.command else { continue };
+            let verb = match command {
+                UnitCommand::Start => "start",
+                UnitCommand::Stop => "stop",
+                UnitCommand::Restart => "restart",
+            };
+            let action = Action::RunCustomUnit { name: unit.name.clone(), command };
+            self.custom = vec![self.when_prepared(format!("{verb} {}", unit.name), &[], action)];
+        }
+    }
+
+    pub fn when_prepared(&mut self, name: impl Into<String>, needs: &[StepId], action: Action) -> StepId {
+        self.plan.add_after(name, &[&self.prepared, needs].concat(), &self.custom, action)
+    }
+
+    pub fn start(&mut self, program: &str, needs: &[StepId]) -> StepId {
+        self.when_prepared(format!("start {program}"), needs, Action::Start(Service::name_of(program)))
+    }
+
+    /// Starts a service, and returns the step that sees it healthy.
+    pub fn serve(&mut self, program: &str, needs: &[StepId], probe: Probe) -> StepId {
+        let started = self.start(program, needs);
+        let action = Action::AwaitHealth { probe, unit: Some(Service::name_of(program)) };
+        self.plan.add(format!("{program} healthy"), &[started], action)
+    }
+
+    pub fn mount(&mut self, path: &str, needs: &[StepId]) -> StepId {
+        self.plan.add(format!("mount {path}"), needs, Action::Start(unit::mount_name(path)))
+    }
+
+    fn mount_volumes(&mut self, programs_found: StepId, units_loaded: StepId) {
+        let mounts = &self.inputs.spec.mounts;
+        // systemd mounts a parent folder first, so each mount waits for every disk.
+        let mut ready = vec![units_loaded];
+        for mount in mounts {
+            let find = Action::FindDisk { device: mount.device.clone(), link: link(mount) };
+            let found = self.plan.add(format!("find {}", mount.device), &[], find);
+            let disk = Disk {
+                link: link(mount),
+                filesystem: mount.filesystem,
+                label: None,
+                origin: DiskOrigin::LaunchTemplate,
+            };
+            let name = format!("prepare {}", mount.device);
+            ready.push(self.plan.add(name, &[programs_found, found], Action::PrepareDisk(disk)));
+        }
+        for mount in mounts {
+            let mounted = self.mount(&mount.path, &ready);
+            self.prepared.push(mounted);
+        }
+    }
+}
+
+pub fn formatting_programs(filesystem: Filesystem) -> [String; 2] {
+    ["blkid".into(), format!("mkfs.{}", filesystem.name())]
+}
+
+fn link(mount: &Mount) -> String {
+    paths::disk(mount.device.trim_start_matches("/dev/"))
+}
+
+fn unit_files(unit: &CustomUnit) -> impl Iterator<Item = File> {
+    let path = format!("{}/{}", if unit.runtime { paths::RUNTIME_UNITS } else { paths::UNITS }, unit.name);
+    let main = unit.content.as_ref().map(|content| File::public(&path, content));
+    let drop_ins = unit.drop_ins.iter().map(move |(name, content)| File::public(format!("{path}.d/{name}"), content));
+    main.into_iter().chain(drop_ins)
+}

@@ -1,0 +1,213 @@
+//! What controllers and workers share: containerd, the kubelet and kube-proxy.
+
+use std::collections::BTreeMap;
+
+use berth_shared::{
+    pki::Authority,
+    spec::{BIN_DIR, CNI_BIN_DIR, Node, NodeGoal, Overrides},
+};
+use serde_json::{Value, json};
+
+use super::{PlanError, host::Host};
+use crate::{
+    facts::Facts,
+    paths,
+    step::{Action, Credential, File, Probe, StepId},
+    unit::{self, Service},
+};
+
+const CONTAINERD_CONFIG: &str = "/etc/containerd/config.toml";
+const SYSCTL_CONFIG: &str = "/etc/sysctl.d/90-berth.conf";
+
+/// A node, and how its kubelet reaches the API.
+pub struct Kubelet<'a> {
+    pub node: &'a Node,
+    /// The server, and the kubelet's own certificate, which kube-proxy uses too.
+    pub api: Probe,
+    /// How a kubelet that has no certificate yet asks for one.
+    pub bootstrap: Option<Probe>,
+}
+
+impl Kubelet<'_> {
+    pub fn files(&self, host: &Host<'_>) -> Result<Vec<File>, PlanError> {
+        let facts = host.inputs.facts;
+        let mut containerd = containerd_service();
+        let mut kubelet = self.kubelet_service(facts);
+        for mount in &host.inputs.spec.mounts {
+            containerd = containerd.requires(&unit::mount_name(&mount.path));
+            kubelet = kubelet.requires(&unit::mount_name(&mount.path));
+        }
+        let proxy = Service::new("kube-proxy", "Kubernetes service proxy")
+            .flags([("config", paths::config("kube-proxy.json"))]);
+        // A kubelet that bootstraps writes its own kubeconfig.
+        let (name, api) = self.bootstrap.as_ref().map_or(("kubelet", &self.api), |api| ("bootstrap", api));
+        Ok(vec![
+            containerd.file(),
+            kubelet.file(),
+            proxy.file(),
+            File::public(SYSCTL_CONFIG, "net.ipv4.ip_forward = 1\n-net.bridge.bridge-nf-call-iptables = 1\n"),
+            File::public(CONTAINERD_CONFIG, toml::to_string(&self.containerd_config())?),
+            File::json(paths::config("kubelet.json"), &self.kubelet_config(facts)),
+            File::json(paths::config("kube-proxy.json"), &self.proxy_config(facts)),
+            kubeconfig(name, api),
+            kubeconfig("kube-proxy", &self.api),
+        ])
+    }
+
+    /// What kube-proxy runs to program the kernel.
+    pub fn programs(&self, facts: &Facts) -> [&'static str; 1] {
+        [if self.proxy_config(facts)["mode"] == "nftables" { "nft" } else { "iptables" }]
+    }
+
+    /// Returns the step that sees the Node registered.
+    pub fn run(&self, host: &mut Host<'_>, api_ready: &[StepId]) -> StepId {
+        let facts = host.inputs.facts;
+        let runtime = host.start("containerd", &[]);
+        // A kubelet that finds no API backs off for many seconds. A rebooted one has pods to run meanwhile.
+        let kubelet = host.start("kubelet", &[vec![runtime], host.on_first_boot(api_ready)].concat());
+        let probe = self.api.at(&format!("/api/v1/nodes/{}", facts.instance_id));
+        let await_node = |goal| Action::AwaitNode { probe: probe.clone(), goal };
+        let registered = host.plan.add("node registered", &[kubelet], await_node(NodeGoal::Registered));
+
+        let config = self.proxy_config(facts);
+        let address = config["healthzBindAddress"].as_str().unwrap_or("0.0.0.0:10256").replace("0.0.0.0", "127.0.0.1");
+        let health = Probe { url: format!("http://{address}/livez"), authority: None, credential: Credential::None };
+        host.serve("kube-proxy", &host.on_first_boot(&[registered]), health);
+
+        if self.node.wait_until == NodeGoal::Ready {
+            host.plan.add("node ready", &[registered], await_node(NodeGoal::Ready));
+        }
+        registered
+    }
+
+    fn kubelet_service(&self, facts: &Facts) -> Service {
+        let mut flags = BTreeMap::from([
+            ("config", paths::config("kubelet.json")),
+            ("kubeconfig", kubeconfig_path("kubelet")),
+            ("cert-dir", paths::KUBELET_PKI.into()),
+            ("hostname-override", facts.instance_id.clone()),
+            ("node-ip", facts.private_ip.to_string()),
+            ("node-labels", self.labels(facts)),
+        ]);
+        if self.bootstrap.is_some() {
+            flags.insert("bootstrap-kubeconfig", kubeconfig_path("bootstrap"));
+        }
+        Service::new("kubelet", "Kubernetes node agent")
+            .wants("containerd.service")
+            .flags(flags)
+            .flags(&self.node.kubelet_flags)
+    }
+
+    fn labels(&self, facts: &Facts) -> String {
+        let mut labels = BTreeMap::from([
+            ("node.kubernetes.io/instance-type", &facts.instance_type),
+            ("topology.kubernetes.io/region", &facts.region),
+            ("topology.kubernetes.io/zone", &facts.zone),
+        ]);
+        labels.extend(self.node.labels.iter().map(|(key, value)| (key.as_str(), value)));
+        labels.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",")
+    }
+
+    fn kubelet_config(&self, facts: &Facts) -> Value {
+        let config = json!({
+            "apiVersion": "kubelet.config.k8s.io/v1beta1",
+            "kind": "KubeletConfiguration",
+            "authentication": {
+                "anonymous": {"enabled": false},
+                "webhook": {"enabled": true},
+                "x509": {"clientCAFile": paths::authority(Authority::Cluster)},
+            },
+            "authorization": {"mode": "Webhook"},
+            "cgroupDriver": "systemd",
+            "clusterDNS": [self.node.dns_service_ip],
+            "clusterDomain": "cluster.local",
+            "containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock",
+            "providerID": format!("aws:///{}/{}", facts.zone, facts.instance_id),
+            "registerWithTaints": self.node.taints,
+            "resolvConf": facts.resolv_conf,
+            "rotateCertificates": self.bootstrap.is_some(),
+        });
+        overridden(config, &self.node.kubelet_config)
+    }
+
+    fn proxy_config(&self, facts: &Facts) -> Value {
+        let config = json!({
+            "apiVersion": "kubeproxy.config.k8s.io/v1alpha1",
+            "kind": "KubeProxyConfiguration",
+            "clientConnection": {"kubeconfig": kubeconfig_path("kube-proxy")},
+            "clusterCIDR": self.node.pod_cidr,
+            "hostnameOverride": facts.instance_id,
+            "mode": "nftables",
+        });
+        overridden(config, &self.node.kube_proxy_config)
+    }
+
+    fn containerd_config(&self) -> Value {
+        let config = json!({
+            "version": 2,
+            "plugins": {"io.containerd.grpc.v1.cri": {
+                "cni": {"bin_dir": CNI_BIN_DIR},
+                "containerd": {"runtimes": {"runc": {
+                    "runtime_type": "io.containerd.runc.v2",
+                    "options": {"SystemdCgroup": true},
+                }}},
+            }},
+        });
+        overridden(config, &self.node.containerd_config)
+    }
+}
+
+fn containerd_service() -> Service {
+    Service::new("containerd", "Container runtime")
+        .notifies()
+        .wants("modprobe@overlay.service")
+        .wants("modprobe@br_netfilter.service")
+        .flags([("config", CONTAINERD_CONFIG)])
+        .line(format!("ExecStartPre=/usr/lib/systemd/systemd-sysctl {SYSCTL_CONFIG}"))
+        .line(format!("Environment=PATH={BIN_DIR}:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"))
+        // Containers keep their own cgroups, and outlive a restart of the runtime.
+        .line("Delegate=yes")
+        .line("KillMode=process")
+        .line("OOMScoreAdjust=-999")
+        .line("TasksMax=infinity")
+}
+
+/// The API at `url`, as the holder of `credential`.
+pub fn api(url: String, credential: Credential) -> Probe {
+    Probe { url, authority: Some(paths::authority(Authority::Cluster)), credential }
+}
+
+pub fn kubeconfig_path(name: &str) -> String {
+    paths::config(&format!("{name}.kubeconfig"))
+}
+
+pub fn kubeconfig(name: &str, api: &Probe) -> File {
+    let user = match &api.credential {
+        Credential::None => json!({}),
+        Credential::Certificate(path) => json!({"client-certificate": path, "client-key": path}),
+        Credential::Token(path) => json!({"tokenFile": path}),
+    };
+    let config = json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "clusters": [{"name": "berth", "cluster": {"server": api.url, "certificate-authority": api.authority}}],
+        "users": [{"name": name, "user": user}],
+        "contexts": [{"name": name, "context": {"cluster": "berth", "user": name}}],
+        "current-context": name,
+    });
+    File::json(kubeconfig_path(name), &config)
+}
+
+/// A JSON merge patch (RFC 7386).
+fn overridden(config: Value, overrides: &Overrides) -> Value {
+    let mut config = if let Value::Object(map) = config { map } else { Overrides::new() };
+    for (key, value) in overrides {
+        let old = config.remove(key).unwrap_or_default();
+        match value {
+            Value::Null => None,
+            Value::Object(inner) => config.insert(key.clone(), overridden(old, inner)),
+            _ => config.insert(key.clone(), value.clone()),
+        };
+    }
+    Value::Object(config)
+}

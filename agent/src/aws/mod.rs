@@ -1,0 +1,93 @@
+//! One module for each AWS service. Each function makes one attempt; its caller decides about retries.
+
+pub mod autoscaling;
+pub mod cloudformation;
+pub mod ec2;
+pub mod elb;
+pub mod imds;
+pub mod kms;
+pub mod s3;
+
+use std::{error::Error, time::Duration};
+
+use aws_config::{BehaviorVersion, Region, SdkConfig, retry::RetryConfig, timeout::TimeoutConfig};
+use aws_smithy_runtime_api::client::{orchestrator::HttpResponse, result::SdkError};
+use aws_smithy_types::error::metadata::ProvideErrorMetadata;
+
+use self::imds::Imds;
+use crate::problem::{Patience, Problem};
+
+/// A client is made for each call. No connection is kept, so none is left dead by an Elastic IP.
+#[derive(Clone)]
+pub struct Aws(SdkConfig);
+
+impl Aws {
+    pub async fn new(region: &str, imds: Imds) -> Self {
+        let timeouts = TimeoutConfig::builder()
+            .connect_timeout(Duration::from_secs(3))
+            .operation_attempt_timeout(Duration::from_secs(10));
+        let loader = aws_config::defaults(BehaviorVersion::latest())
+            .region(Region::new(region.to_owned()))
+            .credentials_provider(imds)
+            // A claim whose reply was lost must be looked into, not blindly sent again.
+            .retry_config(RetryConfig::disabled())
+            .timeout_config(timeouts.build());
+        Self(loader.load().await)
+    }
+}
+
+/// For `map_err` on a call to AWS.
+fn failed<E>(call: &str) -> impl FnOnce(SdkError<E, HttpResponse>) -> Problem
+where
+    E: ProvideErrorMetadata + Error + Send + Sync + 'static,
+{
+    move |error| {
+        let SdkError::ServiceError(reply) = &error else {
+            return Problem::waiting(format!("{call}: {}", Problem::from(error).cause))
+                .remedy("check that the subnet has a route to AWS, through a NAT gateway or a public address");
+        };
+        let status = reply.raw().status().as_u16();
+        let code = reply.err().code().map_or_else(|| format!("HTTP {status}"), str::to_owned);
+        let cause =
+            reply.err().message().map_or_else(|| format!("{call}: {code}"), |text| format!("{call}: {code}: {text}"));
+        Problem { patience: patience(status, &code), code: Some(code), ..Problem::fatal(cause) }
+    }
+}
+
+/// By code as well as status, because KMS and CloudFormation throttle with a 400.
+fn patience(status: u16, code: &str) -> Patience {
+    const PASSING: [&str; 9] = [
+        "ConditionalRequestConflict",
+        "DependencyTimeoutException",
+        "KeyUnavailableException",
+        "PriorRequestNotComplete",
+        "RequestLimitExceeded",
+        "RequestTimeout",
+        "Throttling",
+        "ThrottlingException",
+        "TooManyRequestsException",
+    ];
+    const NOT_YET_KNOWN: [&str; 3] = ["AccessDeniedException", "UnauthorizedOperation", "UnrecognizedClientException"];
+    if status >= 500 || status == 429 || PASSING.contains(&code) {
+        Patience::UntilDeadline
+    } else if matches!(status, 401 | 403) || NOT_YET_KNOWN.contains(&code) || code.ends_with(".NotFound") {
+        Patience::Brief
+    } else {
+        Patience::None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    // KMS-2
+    #[test]
+    fn throttling_is_retried_whatever_its_status_and_a_denial_only_briefly() {
+        assert_eq!(patience(400, "ThrottlingException"), Patience::UntilDeadline);
+        assert_eq!(patience(503, "RequestLimitExceeded"), Patience::UntilDeadline);
+        assert_eq!(patience(400, "AccessDeniedException"), Patience::Brief);
+        assert_eq!(patience(400, "InvalidVolume.NotFound"), Patience::Brief);
+        assert_eq!(patience(400, "DisabledException"), Patience::None);
+    }
+}

@@ -1,0 +1,155 @@
+//! One boot, from the user-data to the signal.
+
+pub mod conclusion;
+pub mod identity;
+pub mod progress;
+pub mod sinks;
+pub mod state;
+
+mod runner;
+
+use std::{
+    fs::{self, File},
+    os::unix::process::CommandExt,
+    path::Path,
+    process::{Command, ExitCode},
+    time::Duration,
+};
+
+use berth_plan::{Inputs, paths};
+use berth_shared::{
+    bundle,
+    digest::Digest,
+    report::{BootKind, Failure, Report},
+    spec::{NodeSpec, Package, RoleKind, Source},
+};
+
+use self::{
+    identity::Instance,
+    progress::{Progress, StepLog},
+    sinks::{CURRENT_REPORT, Sinks},
+};
+use crate::{
+    host::{blocking, files},
+    problem::{Context, Pace, Problem, Result},
+    steps::{Node, packages},
+};
+
+/// For the steps that come before the bundle, which holds the real deadline, has been read.
+const PRELUDE: Duration = Duration::from_secs(120);
+/// The instance may be terminated right after a failure signal, so the report goes first.
+const REPORT_WAIT: Duration = Duration::from_secs(5);
+
+pub async fn run() -> Result<ExitCode> {
+    let _only_one = lock()?;
+    let earlier = files::read_document::<Report>(CURRENT_REPORT).ok().flatten();
+    let progress = Progress::new(earlier.and_then(|report| report.failure));
+    let mut sinks = Sinks::default();
+    sinks.add_local(progress.watch());
+
+    let log = progress.add("read metadata");
+    log.start();
+    let instance = match Instance::identify().await {
+        Ok(instance) => instance,
+        Err(problem) => {
+            progress.finish(Some(log.fail(problem.clone())));
+            sinks.flush(REPORT_WAIT).await;
+            return Err(problem);
+        }
+    };
+    log.succeed();
+    let Instance { facts, launch, .. } = &instance;
+    progress.edit(|report| {
+        (report.instance_id, report.group) = (facts.instance_id.clone(), launch.group.clone());
+        report.boot = instance.boot;
+    });
+    sinks.add_bucket(
+        progress.watch(),
+        instance.bucket.clone(),
+        launch.layout.report(&launch.group, &facts.instance_id),
+    );
+
+    let (role, result) = match prelude(&instance, &progress).await {
+        Ok(spec) => (Some(spec.role.kind()), converge(&instance, &spec, &progress).await),
+        Err(failure) => (None, Err(failure)),
+    };
+    if result.is_ok() {
+        instance.store.update(|state| (state.provisioned_with, state.failing_since) = (Some(launch.bundle), None))?;
+    }
+    let succeeded = result.is_ok();
+    progress.finish(result.err());
+    let is_reported = sinks.flush(REPORT_WAIT).await;
+    let is_replaceable = role.is_some_and(|role| role != RoleKind::Etcd) && instance.boot == BootKind::First;
+    conclusion::conclude(&instance, &progress, succeeded, is_replaceable).await?;
+    // The CLI judges a node by its report, so a healthy node keeps trying to deliver it.
+    if succeeded && !is_reported && !sinks.flush(Duration::from_secs(600)).await {
+        return Err(Problem::fatal("the boot report cannot be written to the bucket"));
+    }
+    Ok(if succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// Released when this process ends, or hands over.
+fn lock() -> Result<File> {
+    let path = format!("{}/boot.lock", paths::RUN);
+    let file =
+        fs::create_dir_all(paths::RUN).and_then(|()| File::create(&path)).context(&path).remedy("run it as root")?;
+    file.try_lock().context("another boot is running").remedy("follow it with `berth-agent status --wait`")?;
+    Ok(file)
+}
+
+async fn prelude(instance: &Instance, progress: &Progress) -> Result<NodeSpec, Failure> {
+    let deadline = progress.started + PRELUDE;
+    let log = progress.add("check agent");
+    log.run(deadline, hand_over(instance, &log)).await?;
+    let log = progress.add("read bundle");
+    log.run(deadline, read_bundle(instance, &log)).await
+}
+
+/// Becomes the agent that the user-data pins, if this is another.
+async fn hand_over(instance: &Instance, log: &StepLog<'_>) -> Result<()> {
+    let pinned = instance.launch.agent;
+    if blocking(|| Ok(Digest::of_reader(File::open("/proc/self/exe")?)?)).await? == pinned {
+        return Ok(());
+    }
+    let name = "berth-agent".to_owned();
+    let package =
+        Package { name: name.clone(), source: Source::File(pinned), directory: String::new(), programs: vec![name] };
+    let agent = packages::fetch(instance, log, &package, Path::new(paths::AGENTS), &pinned).await?.join("berth-agent");
+    if std::env::current_exe().is_ok_and(|this| this == agent) {
+        return Err(Problem::fatal(format!("{} has been changed", agent.display())).remedy("replace the instance"));
+    }
+    Err(Command::new(&agent).arg("boot").exec()).context(format!("handing over to {}", agent.display()))
+}
+
+async fn read_bundle(instance: &Instance, log: &StepLog<'_>) -> Result<NodeSpec> {
+    let launch = &instance.launch;
+    if let Some(inline) = &launch.inline_bundle {
+        return Ok(bundle::unpack(inline, &launch.bundle)?);
+    }
+    let cached = format!("{}/bundle", paths::STATE);
+    if let Some(spec) = files::read(&cached)?.and_then(|bytes| bundle::unpack(&bytes, &launch.bundle).ok()) {
+        return Ok(spec);
+    }
+    let key = launch.layout.bundle(&launch.group, &launch.bundle);
+    let bytes =
+        log.retry(Pace::Remote, async || instance.bucket.get(&key).await).await.remedy("run `berth apply` again")?;
+    let spec = bundle::unpack(&bytes, &launch.bundle).remedy(format!("delete {key}, and run `berth apply` again"))?;
+    files::write(cached, bytes, files::PRIVATE)?;
+    log.note("from the bucket");
+    Ok(spec)
+}
+
+async fn converge(instance: &Instance, spec: &NodeSpec, progress: &Progress) -> Result<(), Failure> {
+    let deadline = progress.started + Duration::from_secs(spec.deadline_seconds);
+    let Instance { facts, launch, boot, .. } = instance;
+    let planning = async {
+        let plan = berth_plan::plan(Inputs { spec, launch, facts, boot: *boot })?;
+        Ok((plan, Node::new(instance, spec).await?))
+    };
+    let (plan, node) = progress.add("plan").run(deadline, planning).await?;
+    runner::run(&plan, *boot, progress, deadline, async |action, log| node.act(action, log).await).await?;
+    progress
+        .add("reach berth-ready.target")
+        .run(deadline, node.systemd.start_without_waiting("berth-ready.target"))
+        .await
+}

@@ -1,0 +1,139 @@
+//! The boot report, as it grows. Each change goes to the journal here, and to whatever watches it.
+
+use std::{
+    cell::RefCell,
+    fmt::Display,
+    io::{self, Write},
+};
+
+use berth_shared::report::{BootKind, Failure, Outcome, Report, StepReport, StepState};
+use time::OffsetDateTime;
+use tokio::{sync::watch, time::Instant};
+
+use crate::problem::{Pace, Problem, Result, retry};
+
+pub struct Progress {
+    pub started: Instant,
+    report: watch::Sender<Report>,
+}
+
+impl Progress {
+    pub fn new(earlier_failure: Option<Failure>) -> Self {
+        let report = Report {
+            instance_id: String::new(),
+            group: String::new(),
+            boot: BootKind::First,
+            started: OffsetDateTime::now_utc(),
+            outcome: Outcome::Running,
+            steps: Vec::new(),
+            failure: earlier_failure,
+        };
+        Self { started: Instant::now(), report: watch::Sender::new(report) }
+    }
+
+    pub fn watch(&self) -> watch::Receiver<Report> {
+        self.report.subscribe()
+    }
+
+    pub fn edit(&self, change: impl FnOnce(&mut Report)) {
+        self.report.send_modify(change);
+    }
+
+    pub fn add(&self, name: &str) -> StepLog<'_> {
+        let index = self.report.borrow().steps.len();
+        let step =
+            StepReport { name: name.into(), state: StepState::Pending, started_ms: None, ended_ms: None, detail: None };
+        self.edit(|report| report.steps.push(step));
+        StepLog { progress: self, index, name: name.into(), obstacle: RefCell::default() }
+    }
+
+    pub fn finish(&self, failure: Option<Failure>) {
+        self.edit(|report| {
+            report.outcome = if failure.is_some() { Outcome::Failed } else { Outcome::Succeeded };
+            report.failure = failure;
+        });
+        self.say(self.report.borrow().summary());
+    }
+
+    /// systemd passes these lines on to the journal and the console.
+    pub fn say(&self, line: impl Display) {
+        let _ = writeln!(io::stderr(), "[{:7.2}s] {line}", self.started.elapsed().as_secs_f64());
+    }
+
+    fn now_ms(&self) -> Option<u64> {
+        self.started.elapsed().as_millis().try_into().ok()
+    }
+}
+
+/// One step's line in the report.
+pub struct StepLog<'a> {
+    progress: &'a Progress,
+    index: usize,
+    name: String,
+    obstacle: RefCell<Option<Problem>>,
+}
+
+impl StepLog<'_> {
+    pub fn start(&self) {
+        self.edit(|step| (step.state, step.started_ms) = (StepState::Running, self.progress.now_ms()));
+    }
+
+    /// What the step did.
+    pub fn note(&self, detail: impl Into<String>) {
+        self.obstacle.take();
+        self.edit(|step| step.detail = Some(detail.into()));
+    }
+
+    /// What the step waits for, and so what it will fail with if the deadline comes.
+    pub fn waiting(&self, obstacle: &Problem) {
+        if self.obstacle.replace(Some(obstacle.clone())).as_ref() != Some(obstacle) {
+            self.progress.say(format!("{}: waiting: {}", self.name, obstacle.cause));
+            self.edit(|step| step.detail = Some(obstacle.cause.clone()));
+        }
+    }
+
+    pub async fn retry<T>(&self, pace: Pace, attempt: impl AsyncFnMut() -> Result<T>) -> Result<T> {
+        retry(pace, |obstacle| self.waiting(obstacle), attempt).await
+    }
+
+    pub fn succeed(&self) {
+        if self.obstacle.take().is_some() {
+            self.edit(|step| step.detail = None);
+        }
+        self.end(StepState::Done);
+        self.progress.say(format!("{}: done", self.name));
+    }
+
+    pub fn fail(&self, problem: Problem) -> Failure {
+        self.edit(|step| step.detail = None);
+        self.end(StepState::Failed);
+        let failure = Failure { step: self.name.clone(), cause: problem.cause, remedy: problem.remedy };
+        self.progress.say(&failure);
+        failure
+    }
+
+    pub fn time_out(&self) -> Failure {
+        let obstacle = self.obstacle.take().unwrap_or_else(|| Problem::fatal("it did not finish"));
+        let cause = format!("gave up after {} s: {}", self.progress.started.elapsed().as_secs(), obstacle.cause);
+        self.fail(Problem { cause, ..obstacle }.remedy("raise createTimeout if this is only slow"))
+    }
+
+    pub fn cancel(&self) {
+        self.end(StepState::Cancelled);
+    }
+
+    /// For a step that runs by itself, outside a plan.
+    pub async fn run<T>(&self, deadline: Instant, work: impl Future<Output = Result<T>>) -> Result<T, Failure> {
+        self.start();
+        let value = tokio::time::timeout_at(deadline, work).await.map_err(|_| self.time_out())?;
+        value.map_err(|problem| self.fail(problem)).inspect(|_| self.succeed())
+    }
+
+    fn end(&self, state: StepState) {
+        self.edit(|step| (step.state, step.ended_ms) = (state, self.progress.now_ms()));
+    }
+
+    fn edit(&self, change: impl FnOnce(&mut StepReport)) {
+        self.progress.edit(|report| change(&mut report.steps[self.index]));
+    }
+}

@@ -1,0 +1,136 @@
+//! What a node remembers between boots. All of it belongs to one instance id.
+
+use std::{
+    cell::{Ref, RefCell},
+    collections::BTreeSet,
+    fs,
+    net::Ipv4Addr,
+    path::{Path, PathBuf},
+};
+
+use berth_plan::{facts::Facts, paths};
+use berth_shared::{digest::Digest, versioned::Versioned};
+use ipnet::Ipv4Net;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    aws::{
+        cloudformation::Delivery,
+        ec2::{Interface, Volume},
+    },
+    host::files,
+    problem::{Context, Result},
+};
+
+#[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct State {
+    pub facts: Facts,
+    pub user_data: String,
+    /// The bundle with which this instance has been healthy. A boot with that bundle is a reboot.
+    pub provisioned_with: Option<Digest>,
+    /// An instance signals once.
+    pub signal: Option<Delivery>,
+    /// Unix time.
+    pub failing_since: Option<i64>,
+
+    pub volume: Option<Volume>,
+    pub address: Option<Address>,
+    /// Disks, by volume id or else by link, on which mkfs has started and not ended.
+    pub formatting: BTreeSet<String>,
+    /// Disks that have had a filesystem.
+    pub formatted: BTreeSet<String>,
+    /// The volume on whose data this instance has run etcd.
+    pub served_volume: Option<String>,
+}
+
+impl Versioned for State {
+    const NAME: &str = "node state";
+    const VERSION: u32 = 1;
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Address {
+    Interface { interface: Interface, subnet: Ipv4Net },
+    ElasticIp(Ipv4Addr),
+}
+
+pub struct Store {
+    path: PathBuf,
+    state: RefCell<State>,
+}
+
+impl Store {
+    pub fn saved(root: &Path) -> Result<Option<Self>> {
+        let path = Self::path(root);
+        Ok(files::read_document(&path)?.map(|state| Self { path, state: RefCell::new(state) }))
+    }
+
+    /// A root volume that was copied from another instance keeps none of that one's claims or secrets.
+    pub fn for_instance(root: &Path, saved: Option<Self>, facts: Facts, user_data: String) -> Result<Self> {
+        let store = match saved {
+            Some(store) if store.get().facts.instance_id == facts.instance_id => store,
+            other => {
+                if other.is_some() {
+                    forget(root)?;
+                }
+                Self { path: Self::path(root), state: RefCell::default() }
+            }
+        };
+        store.update(|state| (state.facts, state.user_data) = (facts, user_data))?;
+        Ok(store)
+    }
+
+    pub fn get(&self) -> Ref<'_, State> {
+        self.state.borrow()
+    }
+
+    /// The change is on disk when this returns.
+    pub fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> Result<()> {
+        change(&mut self.state.borrow_mut());
+        files::write(&self.path, self.get().to_json(), files::PRIVATE).map(drop)
+    }
+
+    fn path(root: &Path) -> PathBuf {
+        under(root, paths::STATE).join("node.json")
+    }
+}
+
+/// The state goes last, so that a kill half-way is noticed by the next boot.
+fn forget(root: &Path) -> Result<()> {
+    let kubeconfig = under(root, &paths::config("kubelet.kubeconfig"));
+    files::if_present(fs::remove_file(&kubeconfig)).context(kubeconfig.display())?;
+    for folder in [paths::PKI, paths::KUBELET_PKI, paths::STATE] {
+        files::if_present(fs::remove_dir_all(under(root, folder))).context(format!("removing {folder}"))?;
+    }
+    Ok(())
+}
+
+fn under(root: &Path, path: &str) -> PathBuf {
+    root.join(path.trim_start_matches('/'))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    // BOOT-1, BOOT-2
+    #[test]
+    fn state_and_secrets_last_as_long_as_the_instance_id() {
+        let root = tempfile::tempdir().unwrap();
+        let root = root.path();
+        let boot = |id: &str| {
+            let facts = Facts { instance_id: id.into(), ..Facts::default() };
+            Store::for_instance(root, Store::saved(root).unwrap(), facts, String::new()).unwrap()
+        };
+        let key = under(root, &paths::leaf("etcd-member"));
+        boot("i-1").update(|state| state.served_volume = Some("vol-1".into())).unwrap();
+        files::write(&key, "key", files::PRIVATE).unwrap();
+
+        assert_eq!(boot("i-1").get().served_volume.as_deref(), Some("vol-1"));
+        assert!(key.exists());
+        assert_eq!(boot("i-2").get().served_volume, None);
+        assert!(!key.exists());
+    }
+}

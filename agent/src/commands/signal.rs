@@ -1,0 +1,17 @@
+//! `signal`: sends this instance's stack a signal by hand.
+
+use crate::{
+    aws::{Aws, cloudformation::Signal, imds::Imds},
+    boot::{conclusion::SIGNAL_PATIENCE, identity},
+    print,
+    problem::{Result, retry_for},
+};
+
+pub async fn run(signal: Signal) -> Result<()> {
+    let imds = Imds::from_environment()?;
+    let (facts, user_data) = identity::read_metadata(&imds, SIGNAL_PATIENCE).await?;
+    let launch = identity::parse(&user_data)?;
+    let aws = Aws::new(&facts.region, imds).await;
+    let delivery = retry_for(SIGNAL_PATIENCE, async || aws.signal(&launch, &facts.instance_id, signal).await).await?;
+    print(delivery.describe(signal, &launch.stack) + "\n")
+}

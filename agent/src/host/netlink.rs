@@ -1,0 +1,67 @@
+//! Brings up a claimed network interface, with routes of its own. The main table is not touched.
+
+use std::net::Ipv4Addr;
+
+use futures::{StreamExt, TryStreamExt};
+use ipnet::Ipv4Net;
+use rtnetlink::{
+    Handle, LinkUnspec, MulticastGroup, RouteMessageBuilder,
+    packet_route::{
+        address::{AddressAttribute, AddressFlags},
+        link::LinkAttribute,
+        route::{RouteProtocol, RouteScope},
+        rule::{RuleAction, RuleAttribute},
+    },
+};
+
+use crate::problem::{Context, Problem, Result};
+
+const TABLE: u32 = 1001;
+const RULE_PRIORITY: u32 = 1001;
+
+pub struct Link {
+    netlink: Handle,
+    index: u32,
+}
+
+impl Link {
+    /// By MAC, because an interface's name depends on the image and on the order of arrival.
+    pub async fn wait_for(mac: &str) -> Result<Self> {
+        let address = LinkAttribute::Address(hex::decode(mac.replace(':', "")).context(format!("MAC address {mac}"))?);
+        let (connection, netlink, mut events) = rtnetlink::new_multicast_connection(&[MulticastGroup::Link])?;
+        tokio::spawn(connection);
+        loop {
+            let links: Vec<_> = netlink.link().get().execute().try_collect().await.context("listing interfaces")?;
+            if let Some(link) = links.iter().find(|link| link.attributes.contains(&address)) {
+                return Ok(Self { netlink, index: link.header.index });
+            }
+            events.next().await.ok_or_else(|| Problem::fatal("netlink closed"))?;
+        }
+    }
+
+    /// A VPC drops a reply that leaves by another interface than the one that owns its source address.
+    pub async fn configure(&self, ip: Ipv4Addr, subnet: Ipv4Net) -> Result<()> {
+        let Self { netlink, index } = self;
+        netlink.link().set(LinkUnspec::new_with_index(*index).up().build()).execute().await.context("setting it up")?;
+
+        let mut address = netlink.address().add(*index, ip.into(), subnet.prefix_len()).replace();
+        address.message_mut().attributes.push(AddressAttribute::Flags(AddressFlags::Noprefixroute));
+        address.execute().await.context("adding its address")?;
+
+        let route = || RouteMessageBuilder::<Ipv4Addr>::new().table_id(TABLE).output_interface(*index);
+        let local = route().destination_prefix(subnet.network(), subnet.prefix_len()).scope(RouteScope::Link);
+        let default = route().gateway(Ipv4Addr::from_bits(subnet.network().to_bits() + 1)).onlink();
+        for route in [local, default] {
+            netlink.route().add(route.build()).replace().execute().await.context("adding its routes")?;
+        }
+
+        let rule = netlink.rule().add().v4().source_prefix(ip, 32).table_id(TABLE).priority(RULE_PRIORITY);
+        let mut rule = rule.action(RuleAction::ToTable);
+        // systemd-networkd deletes any other rule that it did not make.
+        rule.message_mut().attributes.push(RuleAttribute::Protocol(RouteProtocol::Kernel));
+        match rule.execute().await {
+            Err(rtnetlink::Error::NetlinkError(error)) if error.raw_code().abs() == nix::libc::EEXIST => Ok(()),
+            result => result.context("adding its routing rule"),
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! systemd, over D-Bus.
+
+use berth_shared::spec::UnitCommand;
+use futures::StreamExt;
+use zbus::{Connection, OwnedObjectPath};
+use zbus_systemd::systemd1::{ManagerProxy, ServiceProxy, UnitProxy};
+
+use super::programs;
+use crate::problem::{Context, Problem, Result};
+
+const REPLACE: &str = "replace";
+
+pub struct Systemd {
+    bus: Connection,
+    manager: ManagerProxy<'static>,
+}
+
+impl Systemd {
+    pub async fn connect() -> Result<Self> {
+        let connect = async {
+            let bus = Connection::system().await?;
+            let manager = ManagerProxy::new(&bus).await?;
+            manager.subscribe().await?;
+            Ok::<_, zbus::Error>(Self { bus, manager })
+        };
+        connect.await.context("connecting to systemd")
+    }
+
+    pub async fn reload(&self) -> Result<()> {
+        self.manager.reload().await.context("reloading systemd")
+    }
+
+    pub async fn enable(&self, unit: &str, runtime: bool) -> Result<()> {
+        self.manager
+            .enable_unit_files(vec![unit.into()], runtime, true)
+            .await
+            .map(drop)
+            .context(format!("enabling {unit}"))
+    }
+
+    /// Returns once the job has ended.
+    pub async fn run(&self, command: UnitCommand, unit: &str) -> Result<()> {
+        let (name, mode) = (unit.to_owned(), REPLACE.to_owned());
+        let job = async {
+            match command {
+                UnitCommand::Start => self.manager.start_unit(name, mode).await,
+                UnitCommand::Stop => self.manager.stop_unit(name, mode).await,
+                UnitCommand::Restart => self.manager.restart_unit(name, mode).await,
+            }
+        };
+        self.finish(unit, job).await
+    }
+
+    pub async fn restart_if_running(&self, unit: &str) -> Result<()> {
+        match self.unit(unit).await?.active_state().await?.as_str() {
+            "active" | "activating" => self.run(UnitCommand::Restart, unit).await,
+            _ => Ok(()),
+        }
+    }
+
+    pub async fn start_without_waiting(&self, unit: &str) -> Result<()> {
+        self.manager.start_unit(unit.into(), REPLACE.into()).await.map(drop).context(format!("starting {unit}"))
+    }
+
+    pub async fn has_failed(&self, unit: &str) -> Result<bool> {
+        Ok(self.unit(unit).await?.active_state().await? == "failed")
+    }
+
+    /// How often systemd has restarted the service after it exited.
+    pub async fn restarts(&self, service: &str) -> Result<u32> {
+        Ok(ServiceProxy::new(&self.bus, self.path(service).await?).await?.n_restarts().await?)
+    }
+
+    async fn unit(&self, unit: &str) -> Result<UnitProxy<'static>> {
+        Ok(UnitProxy::new(&self.bus, self.path(unit).await?).await?)
+    }
+
+    async fn path(&self, unit: &str) -> Result<OwnedObjectPath> {
+        self.manager.load_unit(unit.into()).await.context(unit)
+    }
+
+    /// Listens before it asks: a quick job can end before the request returns.
+    async fn finish(&self, unit: &str, request: impl Future<Output = zbus::Result<OwnedObjectPath>>) -> Result<()> {
+        let mut ended = self.manager.receive_job_removed().await?;
+        let job = request.await.context(unit)?;
+        while let Some(signal) = ended.next().await {
+            let signal = signal.args()?;
+            if signal.job == job {
+                return match signal.result.as_str() {
+                    "done" | "skipped" => Ok(()),
+                    result => Err(explain(unit, &format!("ended its job as `{result}`")).await),
+                };
+            }
+        }
+        Err(Problem::fatal(format!("systemd went away while it worked on {unit}")))
+    }
+}
+
+/// What happened to a unit, with its own last words: the operator may have no other way to see them.
+pub async fn explain(unit: &str, what_happened: &str) -> Problem {
+    let filter = format!("_SYSTEMD_UNIT={unit}");
+    let journal = programs::output("journalctl", ["--boot", "--quiet", "--output=cat", "--lines=3", &filter]).await;
+    let journal = journal.map(|output| String::from_utf8_lossy(&output.stdout).into_owned()).unwrap_or_default();
+    let last_words: String = journal.lines().map(|line| format!("\n  {line:.400}")).collect();
+    Problem::fatal(format!("{unit} {what_happened}{last_words}"))
+        .remedy(format!("check the settings of {unit} in the cluster file"))
+}

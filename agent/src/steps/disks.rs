@@ -1,0 +1,62 @@
+//! Gets a disk ready to mount, without ever writing to one that holds something else.
+
+use berth_plan::{
+    decide::disk::{History, Preparation, prepare},
+    step::{Disk, DiskOrigin},
+};
+
+use super::Node;
+use crate::{
+    boot::{identity::Instance, progress::StepLog},
+    host::{block, files, programs},
+    problem::{Context, Pace, Problem, Result},
+};
+
+impl Node<'_> {
+    pub(super) async fn prepare_disk(&self, log: &StepLog<'_>, disk: &Disk) -> Result<()> {
+        let Instance { aws, store, .. } = self.instance;
+        let volume = (disk.origin == DiskOrigin::Berth).then(|| self.berth_volume()).transpose()?;
+        let name = volume.as_ref().map_or(&disk.link, |volume| &volume.id);
+        let history = History {
+            snapshot: volume.as_ref().and_then(|volume| volume.snapshot.clone()),
+            formatted: volume.as_ref().is_some_and(|volume| volume.formatted) || store.get().formatted.contains(name),
+            interrupted: store.get().formatting.contains(name),
+        };
+        let done = match prepare(disk, &block::contents(&disk.link).await.context(name)?, &history) {
+            Preparation::Use => "already formatted",
+            Preparation::Format => {
+                store.update(|state| state.formatting.insert(name.clone()))?;
+                block::format(disk).await.context(name)?;
+                "formatted"
+            }
+            Preparation::Refuse(reason) => {
+                return Err(Problem::fatal(format!("{name} {reason}"))
+                    .remedy("berth has not written to it; check that it is the right volume, and see what is on it"));
+            }
+        };
+        store.update(|state| (state.formatting.remove(name), state.formatted.insert(name.clone())))?;
+
+        // Before the first mount, so that no volume with data on it lacks the tag.
+        if volume.as_ref().is_some_and(|volume| !volume.formatted) {
+            log.retry(Pace::Remote, async || aws.tag_as_formatted(name).await).await?;
+            store.update(|state| state.volume.iter_mut().for_each(|volume| volume.formatted = true))?;
+        }
+        log.note(done);
+        Ok(())
+    }
+}
+
+pub async fn find(log: &StepLog<'_>, device: &str, link: &str) -> Result<()> {
+    log.waiting(&Problem::waiting(format!("no disk is mapped as {device}")).remedy("replace the instance"));
+    let found = block::wait_for(|devices| devices.mapped(device)).await?;
+    log.note(found.display().to_string());
+    files::link(link, &found)
+}
+
+/// A volume that has been made larger. The member works without the extra room, so this cannot fail a boot.
+pub async fn grow(log: &StepLog<'_>, link: &str) -> Result<()> {
+    if let Err(problem) = programs::run("resize2fs", [std::fs::canonicalize(link)?]).await {
+        log.note(format!("not grown: {}", problem.cause.replace('\n', " ")));
+    }
+    Ok(())
+}

@@ -1,0 +1,64 @@
+//! Unseals the role's secrets, and makes the node's certificates from them.
+
+use berth_plan::step::{Certificate, SecretFile};
+use berth_shared::{
+    pki::{self, Identity},
+    sealed::{Scope, Secret},
+};
+use time::{Duration, OffsetDateTime};
+
+use super::Node;
+use crate::{
+    boot::progress::StepLog,
+    host::files,
+    problem::{Context, Pace, Problem, Result},
+};
+
+const LEAF_LIFETIME: Duration = Duration::days(365);
+
+impl Node<'_> {
+    pub(super) async fn unseal(&self, log: &StepLog<'_>) -> Result<()> {
+        let scope = Scope { cluster_id: &self.spec.cluster_id, role: self.spec.role.kind() };
+        let data_key =
+            log.retry(Pace::Remote, async || self.instance.aws.data_key(&self.spec.secrets, scope).await).await?;
+        let secrets =
+            self.spec.secrets.open_all(&data_key, scope).remedy("restore credentials/ from version control")?;
+        self.secrets.get_or_init(|| secrets);
+        Ok(())
+    }
+
+    pub(super) fn secret(&self, name: &str) -> Result<&Secret> {
+        let secret = self.secrets.get().and_then(|secrets| secrets.get(name));
+        secret.ok_or_else(|| Problem::fatal(format!("the bundle has no sealed {name}")))
+    }
+
+    pub(super) fn write_secrets(&self, secrets: &[SecretFile]) -> Result<()> {
+        for file in secrets {
+            files::write(&file.path, file.form.render(self.secret(&file.asset)?).expose(), files::PRIVATE)?;
+        }
+        Ok(())
+    }
+
+    /// The services read a certificate again when its file changes, so none is restarted.
+    pub(super) fn issue_certificates(&self, log: &StepLog<'_>, certificates: &[Certificate]) -> Result<()> {
+        let now = OffsetDateTime::now_utc();
+        let mut issued = 0;
+        for Certificate { path, authority, leaf, names_berth } in certificates {
+            let mut leaf = leaf.clone();
+            if *names_berth {
+                leaf.hosts.push(self.berth_host()?);
+            }
+            if files::read(path)?.map(Secret::new).is_some_and(|pem| leaf.is_met_by(pem.expose(), now)) {
+                continue;
+            }
+            let certificate = self.spec.authorities.get(authority).cloned().unwrap_or_default();
+            let signer = Identity { certificate, key: self.secret(&authority.key_asset())?.clone() };
+            let Identity { certificate, key } = pki::issue(&signer, &leaf, now, LEAF_LIFETIME).context(authority)?;
+            let pem = Secret::new([certificate.as_bytes(), key.expose()].concat());
+            files::write(path, pem.expose(), files::PRIVATE)?;
+            issued += 1;
+        }
+        log.note(format!("{issued} new"));
+        Ok(())
+    }
+}
