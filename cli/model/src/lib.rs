@@ -1,0 +1,26 @@
+//! A cluster file, checked and turned into stacks. Nothing here calls AWS or touches a file.
+//!
+//! [`read`] gives a [`Cluster`]. With a [`Lock`] and [`Credentials`], [`render`] gives its stacks and bundles.
+
+mod cluster;
+mod credentials;
+mod diagnostic;
+mod error;
+mod file;
+mod kube_aws;
+mod lock;
+mod packages;
+mod read;
+mod render;
+mod stacks;
+
+pub use cluster::Cluster;
+pub use credentials::{CREDENTIALS_DIR, Credentials, DataKey};
+pub use diagnostic::{Diagnostic, Diagnostics, Severity};
+pub use error::Error;
+pub use file::json_schema;
+pub use lock::{Image, ImageSource, LOCK_FILE, Lock, LockedAgent, Need};
+pub use packages::Download;
+pub use read::{Format, MAX_FILE_BYTES, Reading, init_text, read};
+pub use render::{Binary, Group, Origin, Rendered, preview, render};
+pub use stacks::{Stack, StackKind, Value};

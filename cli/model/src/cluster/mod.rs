@@ -1,0 +1,159 @@
+//! A checked cluster: the file with its defaults filled in and its references followed.
+
+mod endpoint;
+pub(crate) mod group;
+mod host;
+pub(crate) mod network;
+mod node;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use berth_shared::{bucket::Layout, partition::Partition, spec::RoleKind};
+
+pub(crate) use self::endpoint::Endpoint;
+use self::{group::Group, network::Network};
+use crate::{
+    diagnostic::Severity,
+    file::{File, Software},
+    packages::{self, Catalogue, Download, Version},
+    read::{findings::Findings, tree::Path},
+};
+
+/// The agent's flags and configuration files need this much.
+const OLDEST_KUBERNETES: Version = Version(1, 31, 0);
+/// AWS allows 50 tags on a resource, and berth adds some.
+const MAX_STACK_TAGS: usize = 40;
+
+#[derive(Debug, Clone)]
+pub struct Cluster {
+    name: String,
+    region: String,
+    /// `None` where the base stack makes it.
+    pub(crate) existing_bucket: Option<String>,
+    pub(crate) existing_key: Option<String>,
+    folder: String,
+    pub(crate) key_name: Option<String>,
+    pub(crate) stack_tags: BTreeMap<String, String>,
+    pub(crate) catalogue: Catalogue,
+    pub(crate) network: Network,
+    pub(crate) endpoint: Endpoint,
+    /// etcd members, then the controllers, then the pools.
+    pub(crate) groups: Vec<Group>,
+}
+
+impl Cluster {
+    /// The result is fit to use only if no error was found.
+    pub(crate) fn resolve(file: File, findings: &mut Findings<'_>) -> Self {
+        check_key(&file, findings);
+        check_tags(&file.stack_tags.entries, findings);
+        let network = Network::resolve(&file, findings);
+        let groups = group::resolve(&file, &network, findings);
+        let location = file.s3_uri.as_ref().map(|uri| uri.trim_start_matches("s3://"));
+        let location = location.map(|location| location.split_once('/').unwrap_or((location, "")));
+        Self {
+            name: file.cluster_name.to_string(),
+            region: file.region.to_string(),
+            existing_bucket: location.map(|(bucket, _)| bucket.to_owned()),
+            existing_key: file.kms_key_arn.as_ref().map(ToString::to_string),
+            folder: location.unwrap_or_default().1.to_owned(),
+            key_name: file.key_name.as_ref().map(ToString::to_string),
+            catalogue: catalogue(&file, findings),
+            endpoint: Endpoint::resolve(&file, &network, &groups, findings),
+            stack_tags: file.stack_tags.entries,
+            network,
+            groups,
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn region(&self) -> &str {
+        &self.region
+    }
+
+    pub fn kubernetes_version(&self) -> String {
+        self.catalogue.kubernetes.to_string()
+    }
+
+    pub fn layout(&self, cluster_id: &str) -> Layout {
+        Layout::new(&self.folder, &self.name, cluster_id)
+    }
+
+    /// The upstream files that nodes need and the image lacks.
+    pub fn downloads(&self) -> Vec<Download> {
+        let releases = RoleKind::ALL.into_iter().flat_map(|role| self.catalogue.releases(role));
+        let downloads = releases.filter_map(|release| Some(Download { name: release.name.into(), url: release.url? }));
+        downloads.collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
+    pub(crate) fn partition(&self) -> Partition {
+        Partition::of(&self.region)
+    }
+}
+
+fn catalogue(file: &File, findings: &mut Findings<'_>) -> Catalogue {
+    let baked = file.binaries.baked.clone();
+    let mut version = |text: Option<&str>, key: &str, software, default: Version, oldest: Version| {
+        let Some(version) = text.and_then(Version::parse) else { return default };
+        let (path, remedy) = (Path::of(key), format!("use a current one: --set {key}={default}"));
+        if version < oldest || version.0 != default.0 {
+            findings.error(&path, "version", format!("berth runs {oldest} and later, not {version}"), remedy);
+        } else if version.1 > default.1 + 1 {
+            let message = format!("{version} is newer than this berth, whose settings it may not take");
+            findings.add(Severity::Warning, &path, "version", message, remedy);
+        } else if baked.contains(&software) && version != default {
+            findings.no_effect(&path, "binaries.baked takes the version that is in the image");
+        }
+        version
+    };
+    let (kubernetes, etcd) = (file.kubernetes_version.as_deref(), file.etcd.version.as_deref());
+    Catalogue {
+        kubernetes: version(
+            kubernetes,
+            "kubernetesVersion",
+            Software::Kubernetes,
+            packages::KUBERNETES,
+            OLDEST_KUBERNETES,
+        ),
+        etcd: version(etcd, "etcd.version", Software::Etcd, packages::ETCD, Version(3, 5, 0)),
+        baked,
+    }
+}
+
+fn check_key(file: &File, findings: &mut Findings<'_>) {
+    let prefix = format!("arn:{}:kms:{}:", Partition::of(&file.region).name, file.region);
+    if !file.region.is_empty() && file.kms_key_arn.as_ref().is_some_and(|arn| !arn.starts_with(&prefix)) {
+        let (message, remedy) = (format!("is not in {}", file.region), format!("name a key that starts with {prefix}"));
+        findings.error(&Path::of("kmsKeyArn"), "region", message, remedy);
+    }
+}
+
+fn check_tags(tags: &BTreeMap<String, String>, findings: &mut Findings<'_>) {
+    let path = Path::of("stackTags");
+    if tags.len() > MAX_STACK_TAGS {
+        findings.error(&path, "limit", format!("has {} tags", tags.len()), format!("give at most {MAX_STACK_TAGS}"));
+    }
+    for key in tags.keys() {
+        if let Some(prefix) = ["aws:", "berth:"].iter().find(|prefix| key.to_lowercase().starts_with(*prefix)) {
+            findings.error(
+                &path.at(key),
+                "reserved",
+                format!("tags that start with {prefix} are reserved"),
+                "rename it",
+            );
+        }
+    }
+}
+
+/// Reports each item of the list at `path` whose `key` repeats that of an earlier one.
+fn check_unique<T: Ord>(values: impl IntoIterator<Item = T>, path: &Path, key: &str, findings: &mut Findings<'_>) {
+    let mut seen = BTreeSet::new();
+    for (index, value) in values.into_iter().enumerate() {
+        if !seen.insert(value) {
+            let message = "clashes with an earlier item of the list";
+            findings.error(&path.at(index).at(key), "duplicate", message, "change or remove one of the two");
+        }
+    }
+}

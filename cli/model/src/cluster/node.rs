@@ -1,0 +1,114 @@
+//! What a group's kubelets register with, and the overrides for their components.
+
+use berth_shared::spec::{self, NodeGoal, Overrides};
+use serde_json::Value;
+
+use super::{check_unique, network::Network};
+use crate::{
+    file::{ComponentOverrides, File, Nodes, PodNetwork, Taint},
+    read::{findings::Findings, tree::Path},
+};
+
+/// The labels under kubernetes.io that a kubelet may set, besides the `node.` and `kubelet.` namespaces.
+const KUBELET_LABELS: [&str; 10] = [
+    "beta.kubernetes.io/arch",
+    "beta.kubernetes.io/instance-type",
+    "beta.kubernetes.io/os",
+    "failure-domain.beta.kubernetes.io/region",
+    "failure-domain.beta.kubernetes.io/zone",
+    "kubernetes.io/arch",
+    "kubernetes.io/hostname",
+    "kubernetes.io/os",
+    "topology.kubernetes.io/region",
+    "topology.kubernetes.io/zone",
+];
+
+pub fn resolve(
+    file: &File,
+    network: &Network,
+    nodes: &Nodes,
+    taints: &[Taint],
+    path: &Path,
+    findings: &mut Findings<'_>,
+) -> spec::Node {
+    let (shared, own) = (&file.overrides, &nodes.overrides);
+    check_overrides(own, path, findings);
+    check_unique(taints.iter().map(|taint| (&taint.key, &taint.effect)), &path.at("taints"), "key", findings);
+    for key in nodes.node_labels.entries.keys().filter(|key| !kubelet_may_set(key)) {
+        let message = "a kubelet may not set this label on itself, and would refuse to start";
+        let remedy = "use a prefix of your own, or node.kubernetes.io/";
+        findings.error(&path.at("nodeLabels").at(key), "label", message, remedy);
+    }
+    let taint = |taint: &Taint| spec::Taint {
+        key: taint.key.to_string(),
+        value: taint.value.to_string(),
+        effect: taint.effect.clone(),
+    };
+    spec::Node {
+        pod_cidr: network.pod_cidr,
+        dns_service_ip: network.dns_service_ip,
+        labels: nodes.node_labels.entries.clone(),
+        taints: taints.iter().map(taint).collect(),
+        wait_until: match file.pod_network {
+            PodNetwork::None => NodeGoal::Registered,
+            PodNetwork::Preinstalled => NodeGoal::Ready,
+        },
+        kubelet_flags: [shared, own].iter().flat_map(|layer| layer.kubelet.flags.entries.clone()).collect(),
+        kubelet_config: merged(&shared.kubelet.config, &own.kubelet.config),
+        kube_proxy_config: merged(&shared.kube_proxy.config, &own.kube_proxy.config),
+        containerd_config: merged(&shared.containerd.config, &own.containerd.config),
+    }
+}
+
+pub fn check_overrides(overrides: &ComponentOverrides, path: &Path, findings: &mut Findings<'_>) {
+    for (flag, key) in [("node-labels", "nodeLabels"), ("register-with-taints", "taints")] {
+        if overrides.kubelet.flags.entries.contains_key(flag) {
+            let path = path.at("kubelet").at("flags").at(flag);
+            findings.error(&path, "reserved", format!("berth sets this from {key}"), format!("use {key}"));
+        }
+    }
+    let path = path.at("containerd").at("config");
+    for (key, value) in &overrides.containerd.config {
+        if key == "version" && *value != 2 {
+            findings.error(&path.at(key), "reserved", "berth writes version 2 of containerd's format", "remove it");
+        }
+        check_toml(value, false, &path.at(key), findings);
+    }
+}
+
+/// A null in a map removes a key and never reaches the file. Inside a list it would have to be written.
+fn check_toml(value: &Value, in_list: bool, path: &Path, findings: &mut Findings<'_>) {
+    match value {
+        Value::Null if in_list => findings.error(path, "toml", "TOML has no null", "remove it, or give it a value"),
+        Value::Number(number) if number.is_u64() && !number.is_i64() => {
+            findings.error(path, "toml", "is too large for a TOML integer", "keep it below 2^63");
+        }
+        Value::Array(items) => {
+            items.iter().enumerate().for_each(|(index, item)| check_toml(item, true, &path.at(index), findings));
+        }
+        Value::Object(map) => map.iter().for_each(|(key, item)| check_toml(item, in_list, &path.at(key), findings)),
+        _ => {}
+    }
+}
+
+/// Nulls stay, for the agent to apply to what it generates.
+fn merged(under: &Overrides, over: &Overrides) -> Overrides {
+    let mut result = under.clone();
+    for (key, value) in over {
+        let value = match (under.get(key), value) {
+            (Some(Value::Object(under)), Value::Object(over)) => Value::Object(merged(under, over)),
+            _ => value.clone(),
+        };
+        result.insert(key.clone(), value);
+    }
+    result
+}
+
+fn kubelet_may_set(label: &str) -> bool {
+    let Some((namespace, _)) = label.split_once('/') else { return true };
+    let is_under = |domain: &str| namespace == domain || namespace.ends_with(&format!(".{domain}"));
+    !(is_under("kubernetes.io") || is_under("k8s.io"))
+        || is_under("node.kubernetes.io")
+        || is_under("kubelet.kubernetes.io")
+        || KUBELET_LABELS.contains(&label)
+}

@@ -1,0 +1,50 @@
+//! What can go wrong once a cluster file has been read.
+
+use berth_shared::{bundle::BundleError, pki::PkiError, sealed::SealError, spec::RoleKind, versioned::FormatError};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{cause} (restore {file} from version control)")]
+    Damaged { file: String, cause: String },
+    #[error("{file}: {cause}")]
+    Newer { file: String, cause: FormatError },
+    #[error(
+        "berth.lock belongs to {locked}, but the cluster file describes {wanted}: a cluster keeps its name and region, \
+         so change the file back, or start the new cluster in a folder without berth.lock and credentials/"
+    )]
+    ForeignLock { locked: String, wanted: String },
+    #[error("berth.lock does not pin {0}: run `berth lock`")]
+    Unpinned(String),
+    #[error(
+        "credentials/ belongs to the cluster with id {credentials}, and berth.lock to {lock}: \
+         restore the pair that was made together"
+    )]
+    ForeignCredentials { credentials: String, lock: String },
+    #[error("credentials/ is sealed under {sealed}, but kmsKeyArn is {wanted}: change kmsKeyArn back")]
+    OtherKey { sealed: String, wanted: String },
+    #[error("credentials/{0} is missing: restore it from version control")]
+    MissingCredential(String),
+    #[error("no data key was given for the {0} role")]
+    MissingDataKey(RoleKind),
+    #[error("the certificate in credentials/{file} expired on {date}: no node can start with it")]
+    Expired { file: String, date: time::Date },
+    #[error("the stack {stack} has no valid output {key}: run `berth apply` to bring it up to date")]
+    Output { stack: String, key: String },
+    #[error("{group}: {cause}")]
+    Bundle { group: String, cause: BundleError },
+    #[error("the template of {stack} is {bytes} bytes, over CloudFormation's limit of {limit}")]
+    TemplateTooLarge { stack: String, bytes: usize, limit: usize },
+    #[error(transparent)]
+    Pki(#[from] PkiError),
+    #[error(transparent)]
+    Seal(#[from] SealError),
+}
+
+impl Error {
+    pub(crate) fn stored(file: &str, cause: FormatError) -> Self {
+        match cause {
+            FormatError::Version { .. } => Self::Newer { file: file.to_owned(), cause },
+            FormatError::Damaged { .. } => Self::Damaged { file: file.to_owned(), cause: cause.to_string() },
+        }
+    }
+}

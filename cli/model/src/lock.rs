@@ -1,0 +1,153 @@
+//! `berth.lock`: what would otherwise drift between two renderings of one file.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
+
+use berth_shared::{digest::Digest, versioned::Versioned};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    cluster::{Cluster, network::DEFAULT_ZONES},
+    credentials::random,
+    error::Error,
+    packages::Download,
+    read::without_bom,
+};
+
+pub const LOCK_FILE: &str = "berth.lock";
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Lock {
+    pub cluster_name: String,
+    pub region: String,
+    /// Tells this cluster from any earlier or later one of the same name.
+    pub cluster_id: String,
+    pub agent: Option<LockedAgent>,
+    /// The zones of the default subnets.
+    pub zones: Vec<String>,
+    /// By [`ImageSource::key`].
+    pub images: BTreeMap<String, Image>,
+    /// By upstream URL.
+    pub downloads: BTreeMap<String, Digest>,
+}
+
+impl Versioned for Lock {
+    const NAME: &str = "lock file";
+    const VERSION: u32 = 1;
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LockedAgent {
+    pub version: String,
+    pub sha256: Digest,
+    /// Where the file was when it was locked. It reaches no stack or node.
+    pub path: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Image {
+    pub id: String,
+    /// A mapping under any other name would add a disk, and leave the root as it is.
+    pub root_device: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ImageSource {
+    Id(String),
+    SsmParameter(String),
+}
+
+impl ImageSource {
+    pub fn key(&self) -> &str {
+        let (Self::Id(key) | Self::SsmParameter(key)) = self;
+        key
+    }
+}
+
+/// Something that the cluster uses and the lock does not pin.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Need {
+    Agent,
+    Zones,
+    Image(ImageSource),
+    Download(Download),
+}
+
+impl fmt::Display for Need {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Agent => f.write_str("the agent"),
+            Self::Zones => f.write_str("the availability zones"),
+            Self::Image(source) => write!(f, "the image {}", source.key()),
+            Self::Download(download) => f.write_str(&download.url),
+        }
+    }
+}
+
+impl Lock {
+    /// With a new cluster id, and nothing pinned.
+    pub fn new(cluster: &Cluster) -> Self {
+        Self {
+            cluster_name: cluster.name().to_owned(),
+            region: cluster.region().to_owned(),
+            cluster_id: hex::encode(random::<8>()),
+            agent: None,
+            zones: Vec::new(),
+            images: BTreeMap::new(),
+            downloads: BTreeMap::new(),
+        }
+    }
+
+    pub fn parse(bytes: &[u8]) -> Result<Self, Error> {
+        let lock = Self::from_json(without_bom(bytes)).map_err(|cause| Error::stored(LOCK_FILE, cause))?;
+        // The id goes into user-data, object keys and IAM patterns, where a symbol would mean something.
+        if lock.cluster_id.is_empty() || !lock.cluster_id.chars().all(|c| c.is_ascii_hexdigit()) {
+            return Err(Error::Damaged { file: LOCK_FILE.into(), cause: "the clusterId is not hexadecimal".into() });
+        }
+        Ok(lock)
+    }
+
+    pub fn to_bytes(&self) -> Vec<u8> {
+        self.to_json()
+    }
+
+    pub fn needs(&self, cluster: &Cluster) -> Result<Vec<Need>, Error> {
+        let locked = format!("{} in {}", self.cluster_name, self.region);
+        let wanted = format!("{} in {}", cluster.name(), cluster.region());
+        if locked != wanted {
+            return Err(Error::ForeignLock { locked, wanted });
+        }
+        let mut needs = Vec::new();
+        needs.extend(self.agent.is_none().then_some(Need::Agent));
+        needs.extend((self.zones.is_empty() && cluster.network.needs_pinned_zones()).then_some(Need::Zones));
+        let images = images(cluster).into_iter().filter(|source| !self.images.contains_key(source.key()));
+        needs.extend(images.cloned().map(Need::Image));
+        let downloads = cluster.downloads().into_iter().filter(|file| !self.downloads.contains_key(&file.url));
+        needs.extend(downloads.map(Need::Download));
+        Ok(needs)
+    }
+
+    /// Drops the images and downloads that the cluster no longer uses, and names them.
+    ///
+    /// Zones stay: to choose them again could move the volumes.
+    pub fn prune(&mut self, cluster: &Cluster) -> Vec<String> {
+        let (images, downloads) = (images(cluster), cluster.downloads());
+        let stale_images = self.images.extract_if(.., |key, _| images.iter().all(|source| source.key() != key));
+        let stale_downloads = self.downloads.extract_if(.., |url, _| downloads.iter().all(|file| file.url != *url));
+        stale_images.map(|(key, _)| key).chain(stale_downloads.map(|(url, _)| url)).collect()
+    }
+
+    pub fn set_zones(&mut self, mut available: Vec<String>) {
+        available.sort();
+        available.truncate(DEFAULT_ZONES);
+        self.zones = available;
+    }
+}
+
+fn images(cluster: &Cluster) -> BTreeSet<&ImageSource> {
+    cluster.groups.iter().map(|group| &group.image).collect()
+}

@@ -1,0 +1,66 @@
+//! The base stack: the bucket and the KMS key, unless the file names existing ones.
+
+use serde_json::json;
+
+use super::{
+    Context, Stack, StackKind, Value,
+    template::{Template, attribute, substitute},
+};
+use crate::cluster::Cluster;
+
+const BUCKET: &str = "Bucket";
+const KEY_ARN: &str = "KeyArn";
+
+impl Cluster {
+    /// The bucket's name.
+    pub fn bucket(&self) -> Value {
+        self.existing_bucket.clone().map_or_else(|| self.output(&StackKind::Base, BUCKET), Value::Literal)
+    }
+
+    /// The ARN of the key that seals the credentials.
+    pub fn kms_key(&self) -> Value {
+        self.existing_key.clone().map_or_else(|| self.output(&StackKind::Base, KEY_ARN), Value::Literal)
+    }
+
+    pub(super) fn needs_base(&self) -> bool {
+        self.existing_bucket.is_none() || self.existing_key.is_none()
+    }
+
+    /// It stands alone because the credentials need its key, and the other stacks need the credentials.
+    pub fn base_stack(&self, cluster_id: &str) -> Option<Stack> {
+        let mut template = Template::default();
+        if self.existing_bucket.is_none() {
+            let properties = json!({
+                "BucketEncryption": {
+                    "ServerSideEncryptionConfiguration": [{ "ServerSideEncryptionByDefault": { "SSEAlgorithm": "AES256" } }],
+                },
+                "PublicAccessBlockConfiguration": {
+                    "BlockPublicAcls": true,
+                    "BlockPublicPolicy": true,
+                    "IgnorePublicAcls": true,
+                    "RestrictPublicBuckets": true,
+                },
+                "VersioningConfiguration": { "Status": "Enabled" },
+            });
+            let bucket = template.resource(BUCKET, "S3::Bucket", properties);
+            template.retain(BUCKET);
+            template.output(BUCKET, bucket);
+        }
+        if self.existing_key.is_none() {
+            let account = substitute(format!("arn:{}:iam::${{AWS::AccountId}}:root", self.partition().name));
+            let properties = json!({
+                "Description": format!("Seals the secrets of the berth cluster {}", self.name()),
+                "EnableKeyRotation": true,
+                // This leaves it to IAM to say who may use the key.
+                "KeyPolicy": {
+                    "Version": "2012-10-17",
+                    "Statement": [{ "Effect": "Allow", "Principal": { "AWS": account }, "Action": "kms:*", "Resource": "*" }],
+                },
+            });
+            template.resource("Key", "KMS::Key", properties);
+            template.retain("Key");
+            template.output(KEY_ARN, attribute("Key", "Arn"));
+        }
+        self.needs_base().then(|| template.finish(Context { cluster: self, cluster_id }, StackKind::Base))
+    }
+}

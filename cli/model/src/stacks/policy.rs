@@ -1,0 +1,124 @@
+//! A group's IAM role: the calls that its agent makes and no others, each scoped as far as AWS allows.
+
+use berth_shared::{
+    sealed::Scope,
+    spec::{AddressKind, RoleKind},
+    tags,
+};
+use serde_json::{Value as Json, json};
+
+use super::{
+    Context,
+    template::{Template, reference, substitute},
+};
+use crate::cluster::group::Group;
+
+pub const BUCKET_PARAMETER: &str = "Bucket";
+
+/// Returns a reference to the role.
+pub fn role(template: &mut Template, context: Context<'_>, group: &Group, kms_key_arn: &str) -> Json {
+    template.parameter(BUCKET_PARAMETER, context.cluster.bucket());
+    let partition = context.cluster.partition();
+    let service = if partition.name == "aws-cn" { "ec2.amazonaws.com.cn" } else { "ec2.amazonaws.com" };
+    let trust = json!({ "Effect": "Allow", "Principal": { "Service": service }, "Action": "sts:AssumeRole" });
+    let statements = Rights { context, group: group.name() }.statements(group, kms_key_arn);
+    let properties = json!({
+        "AssumeRolePolicyDocument": { "Version": "2012-10-17", "Statement": [trust] },
+        "Policies": [{ "PolicyName": "berth", "PolicyDocument": { "Version": "2012-10-17", "Statement": statements } }],
+    });
+    template.resource("Role", "IAM::Role", properties)
+}
+
+struct Rights<'a> {
+    context: Context<'a>,
+    group: String,
+}
+
+impl Rights<'_> {
+    fn statements(&self, group: &Group, kms_key_arn: &str) -> Vec<Json> {
+        let (role, cluster_id) = (group.role.kind(), self.context.cluster_id);
+        let layout = self.context.cluster.layout(cluster_id);
+        let mut reads = vec![layout.binaries(), layout.bundles(&self.group)];
+        let mut writes = vec![layout.reports(&self.group)];
+        if role != RoleKind::Worker {
+            reads.push(layout.etcd_record());
+        }
+        if role == RoleKind::Etcd {
+            reads.push(layout.etcd_tickets(&self.group));
+            writes.push(layout.etcd_tickets(&self.group));
+        }
+        let context = Scope { cluster_id, role }.encryption_context();
+        let context: Json =
+            context.into_iter().map(|(key, value)| (format!("kms:EncryptionContext:{key}"), value)).collect();
+
+        let mut statements = vec![
+            allow_if("kms:Decrypt", json!(kms_key_arn), json!({ "StringEquals": context })),
+            allow("s3:GetObject", self.objects(&reads)),
+            allow("s3:PutObject", self.objects(&writes)),
+            allow("cloudformation:SignalResource", reference("AWS::StackId")),
+        ];
+        if role != RoleKind::Etcd {
+            let groups = self.arn("autoscaling", "autoScalingGroup:*");
+            statements.push(allow_if("autoscaling:SetInstanceHealth", groups, self.own()));
+        }
+        if role == RoleKind::Controller {
+            statements.push(allow("elasticloadbalancing:DescribeTargetHealth", json!("*")));
+        }
+        if let Some(berth) = &group.berth {
+            statements.extend(self.claim(berth.address));
+        }
+        statements
+    }
+
+    /// Describe calls take no resource, so they cannot be scoped.
+    fn claim(&self, address: AddressKind) -> [Json; 5] {
+        let ec2 = |kinds: &[&str]| kinds.iter().map(|kind| self.arn("ec2", &format!("{kind}/*"))).collect();
+        let (describe, take, resources): (_, _, &[_]) = match address {
+            AddressKind::Eni => {
+                ("ec2:DescribeNetworkInterfaces", "ec2:AttachNetworkInterface", &["instance", "network-interface"])
+            }
+            AddressKind::Eip => {
+                ("ec2:DescribeAddresses", "ec2:AssociateAddress", &["elastic-ip", "instance", "network-interface"])
+            }
+        };
+        // A node that could set any other tag could widen its own rights.
+        let mut only_formatted = self.own();
+        only_formatted["ForAllValues:StringEquals"] = json!({ "aws:TagKeys": [tags::FORMATTED] });
+        only_formatted["Null"] = json!({ "aws:TagKeys": "false" });
+        [
+            allow("ec2:DescribeVolumes", json!("*")),
+            allow_if("ec2:AttachVolume", ec2(&["instance", "volume"]), self.own()),
+            allow_if("ec2:CreateTags", ec2(&["volume"]), only_formatted),
+            allow(describe, json!("*")),
+            allow_if(take, ec2(resources), self.own()),
+        ]
+    }
+
+    /// Holds when every resource in the call is this group's, in this cluster.
+    fn own(&self) -> Json {
+        let tag = |key| format!("aws:ResourceTag/{key}");
+        json!({ "StringEquals": { tag(tags::CLUSTER_ID): self.context.cluster_id, tag(tags::GROUP): self.group } })
+    }
+
+    fn arn(&self, service: &str, resource: &str) -> Json {
+        let (partition, region) = (self.context.cluster.partition().name, self.context.cluster.region());
+        substitute(format!("arn:{partition}:{service}:{region}:${{AWS::AccountId}}:{resource}"))
+    }
+
+    fn objects(&self, keys: &[String]) -> Json {
+        let partition = self.context.cluster.partition().name;
+        let arn = |key: &String| {
+            let contents = if key.ends_with('/') { "*" } else { "" };
+            substitute(format!("arn:{partition}:s3:::${{{BUCKET_PARAMETER}}}/{key}{contents}"))
+        };
+        keys.iter().map(arn).collect()
+    }
+}
+
+fn allow(action: &str, resource: Json) -> Json {
+    allow_if(action, resource, Json::Null)
+}
+
+fn allow_if(action: &str, resource: Json, condition: Json) -> Json {
+    json!({ "Effect": "Allow", "Action": action, "Resource": resource, "Condition": condition })
+}

@@ -1,0 +1,107 @@
+//! Builds one template. A parameter is declared by using it, so none is ever unused or unwired.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use serde_json::{Map, Value as Json, json};
+
+use super::{Context, Stack, StackKind, Tags, Value};
+use crate::render::PREVIEW_ID;
+
+#[derive(Default)]
+pub struct Template {
+    parameters: BTreeMap<String, Value>,
+    resources: Map<String, Json>,
+    outputs: Map<String, Json>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct Document {
+    #[serde(rename = "AWSTemplateFormatVersion")]
+    version: &'static str,
+    description: String,
+    #[serde(skip_serializing_if = "Map::is_empty")]
+    parameters: Map<String, Json>,
+    resources: Map<String, Json>,
+    #[serde(skip_serializing_if = "Map::is_empty")]
+    outputs: Map<String, Json>,
+}
+
+impl Template {
+    /// Returns a reference to the parameter.
+    pub fn parameter(&mut self, name: &str, source: Value) -> Json {
+        self.parameters.insert(name.to_owned(), source);
+        reference(name)
+    }
+
+    /// Returns a reference to the resource. Null properties are left out, at any depth.
+    pub fn resource(&mut self, id: &str, kind: &str, mut properties: Json) -> Json {
+        drop_nulls(&mut properties);
+        self.resources.insert(id.to_owned(), json!({ "Type": format!("AWS::{kind}"), "Properties": properties }));
+        reference(id)
+    }
+
+    /// Sets an attribute of a resource, such as its `DependsOn`.
+    pub fn annotate(&mut self, id: &str, attribute: &str, value: impl Into<Json>) {
+        self.resources[id][attribute] = value.into();
+    }
+
+    /// Keeps the resource through deletion and replacement, unless its own creation is rolled back.
+    pub fn retain(&mut self, id: &str) {
+        self.annotate(id, "DeletionPolicy", "RetainExceptOnCreate");
+        self.annotate(id, "UpdateReplacePolicy", "Retain");
+    }
+
+    pub fn has(&self, id: &str) -> bool {
+        self.resources.contains_key(id)
+    }
+
+    pub fn output(&mut self, key: &str, value: Json) {
+        self.outputs.insert(key.to_owned(), json!({ "Value": value }));
+    }
+
+    pub fn finish(self, context: Context<'_>, kind: StackKind) -> Stack {
+        let mark =
+            if context.cluster_id == PREVIEW_ID { "PREVIEW, with stand-ins that cannot be applied. " } else { "" };
+        let document = Document {
+            version: "2010-09-09",
+            description: format!("{mark}berth cluster {}: {}", context.cluster.name(), kind.suffix()),
+            parameters: self.parameters.keys().map(|name| (name.clone(), json!({ "Type": "String" }))).collect(),
+            resources: self.resources,
+            outputs: self.outputs,
+        };
+        let mut template = serde_json::to_vec_pretty(&document).expect("a template has only text keys");
+        template.push(b'\n');
+        let tags = context.cluster.stack_tags.clone().into_iter().chain(context.cluster_tags()).collect();
+        Stack { name: context.cluster.stack_name(&kind), kind, template, tags, parameters: self.parameters }
+    }
+}
+
+pub fn reference(id: &str) -> Json {
+    json!({ "Ref": id })
+}
+
+pub fn attribute(id: &str, name: &str) -> Json {
+    json!({ "Fn::GetAtt": [id, name] })
+}
+
+/// Only for text of berth's own, or text whose pattern shuts out `$`.
+pub fn substitute(text: String) -> Json {
+    json!({ "Fn::Sub": text })
+}
+
+pub fn tag_list(tags: &Tags) -> Json {
+    tags.iter().map(|(key, value)| json!({ "Key": key, "Value": value })).collect()
+}
+
+fn drop_nulls(value: &mut Json) {
+    match value {
+        Json::Object(map) => {
+            map.retain(|_, value| !value.is_null());
+            map.values_mut().for_each(drop_nulls);
+        }
+        Json::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
+    }
+}
