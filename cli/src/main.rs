@@ -1,1 +1,61 @@
-fn main() {}
+//! `berth`: Kubernetes clusters on EC2 from one YAML file.
+
+mod agent_binary;
+mod aws;
+mod cache;
+mod commands;
+mod decide;
+mod deploy;
+mod deployed;
+mod download;
+mod error;
+mod files;
+mod folder;
+mod progress;
+mod reports;
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Kubernetes clusters on EC2 from one YAML file.
+#[derive(Parser)]
+#[command(name = "berth", version, after_help = "Exit codes: 0 success, 1 failure, 2 bad usage or invalid input.")]
+struct Cli {
+    #[command(subcommand)]
+    command: commands::Command,
+}
+
+fn main() -> ExitCode {
+    berth_shared::nss::use_builtin_resolvers();
+    match run(Cli::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            terminal::say(format_args!("error: {error:#}"));
+            ExitCode::from(error::exit_code(&error))
+        }
+    }
+}
+
+fn run(cli: Cli) -> anyhow::Result<()> {
+    tokio::runtime::Runtime::new()?.block_on(cli.command.run())
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn the_manual_names_every_command_and_option() {
+        let manual = include_str!("../../docs/commands.md");
+        for command in Cli::command().get_subcommands() {
+            assert!(manual.contains(&format!("## berth {}\n", command.get_name())), "{}", command.get_name());
+            for option in command.get_arguments().filter_map(|argument| argument.get_long()) {
+                assert!(manual.contains(&format!("--{option}")), "--{option}");
+            }
+        }
+    }
+}

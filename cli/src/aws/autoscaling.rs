@@ -1,0 +1,43 @@
+//! Auto Scaling: the instances of a group.
+
+use anyhow::Result;
+use aws_config::SdkConfig;
+
+use super::{error::failed, text};
+
+pub struct AutoScaling(aws_sdk_autoscaling::Client);
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Instance {
+    pub id: String,
+    pub zone: String,
+    pub lifecycle_state: String,
+}
+
+impl Instance {
+    pub fn is_in_service(&self) -> bool {
+        self.lifecycle_state == "InService"
+    }
+}
+
+impl AutoScaling {
+    pub fn new(config: &SdkConfig) -> Self {
+        Self(aws_sdk_autoscaling::Client::new(config))
+    }
+
+    /// In order of id. A group that does not exist has none.
+    pub async fn instances(&self, group: &str) -> Result<Vec<Instance>> {
+        let reply = self.0.describe_auto_scaling_groups().auto_scaling_group_names(group).send().await;
+        let reply = reply.map_err(failed("autoscaling:DescribeAutoScalingGroups", group))?;
+        let mut instances: Vec<_> = (reply.auto_scaling_groups().iter())
+            .flat_map(|group| group.instances())
+            .map(|instance| Instance {
+                id: text(instance.instance_id()),
+                zone: text(instance.availability_zone()),
+                lifecycle_state: text(instance.lifecycle_state().map(|state| state.as_str())),
+            })
+            .collect();
+        instances.sort_by(|a, b| a.id.cmp(&b.id));
+        Ok(instances)
+    }
+}

@@ -1,0 +1,81 @@
+//! `berth logs`: boot timelines from the bucket.
+
+use anyhow::Result;
+use berth_model::StackKind;
+
+use crate::{
+    aws::Aws,
+    deployed::Deployed,
+    error::Problem,
+    folder::FolderArgs,
+    reports::{self, Node},
+    terminal::{print, print_json, say},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// An instance id, or a group: etcd-N, controllers or pool-NAME [default: every current instance]
+    #[arg(value_parser = selection)]
+    node: Option<Selection>,
+    #[command(flatten)]
+    folder: FolderArgs,
+    /// Print the reports as a JSON array
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Clone)]
+enum Selection {
+    Instance(String),
+    Group(String),
+}
+
+fn selection(text: &str) -> Result<Selection, &'static str> {
+    match StackKind::from_suffix(text).and_then(|kind| kind.role()) {
+        Some(_) => Ok(Selection::Group(text.to_owned())),
+        None if text.starts_with("i-") => Ok(Selection::Instance(text.to_owned())),
+        None => Err("give an instance id (i-...) or a group: etcd-N, controllers or pool-NAME"),
+    }
+}
+
+pub async fn run(args: &Args) -> Result<()> {
+    let folder = args.folder.open()?;
+    let (cluster, cluster_id) = (&folder.cluster, folder.cluster_id()?);
+    let aws = Aws::new(cluster.region()).await;
+    let deployed = Deployed::read(&aws, cluster).await?;
+    let (bucket, layout) = (deployed.bucket(&aws, cluster)?, cluster.layout(&cluster_id));
+
+    let mut found = Vec::new();
+    if let Some(selection @ (Selection::Instance(name) | Selection::Group(name))) = &args.node {
+        let (prefix, only) = match selection {
+            Selection::Instance(id) => (layout.all_reports(), Some(id.as_str())),
+            Selection::Group(group) => (layout.reports(group), None),
+        };
+        let keys = bucket.list(&prefix).await?.into_iter().map(|entry| entry.key);
+        let keys = keys.filter(|key| only.is_none() || reports::instance_id(key) == only);
+        found.extend(reports::read(&bucket, keys).await?.into_iter().flatten());
+        found.sort_by_key(|report| report.started);
+        if found.is_empty() {
+            let problem = Problem::failed(format!("{name} has no report in {}", bucket.uri(&prefix)));
+            return Err(problem.remedy("see berth status for the groups and their instances").into());
+        }
+    } else {
+        deployed.check_id(cluster, Some(&cluster_id))?;
+        for (kind, stack) in deployed.groups() {
+            for Node { instance, report } in reports::nodes(&aws, &bucket, &layout, &kind.suffix(), stack).await? {
+                match report {
+                    Some(report) => found.push(report),
+                    None => say(format_args!("{} ({}) has not reported", instance.id, kind.suffix())),
+                }
+            }
+        }
+        if found.is_empty() {
+            say("no current instance has a report. For instances that are gone, name their group");
+        }
+    }
+    if args.json {
+        print_json(&found)
+    } else {
+        print(found.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"))
+    }
+}

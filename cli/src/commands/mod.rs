@@ -1,0 +1,60 @@
+//! One module for each command, with its options.
+
+mod apply;
+mod credentials;
+mod destroy;
+mod init;
+mod kubeconfig;
+mod lock;
+mod logs;
+mod render;
+mod status;
+mod validate;
+
+use anyhow::Result;
+
+use crate::terminal;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Write a new cluster file
+    Init(init::Args),
+    /// Check a cluster file, and print all its errors
+    Validate(validate::Args),
+    /// Pin images, binaries and the agent in berth.lock
+    Lock(lock::Args),
+    /// Make the cluster's CAs and sealed secrets in credentials/
+    Credentials(credentials::Args),
+    /// Write the stacks, user-data and bundles to a folder, without AWS
+    Render(render::Args),
+    /// Create the cluster, or bring it in line with its file
+    Apply(apply::Args),
+    /// Show the stacks, nodes and berths
+    Status(status::Args),
+    /// Show boot timelines, also of instances that are gone
+    Logs(logs::Args),
+    /// Print a kubeconfig with a short-lived admin certificate
+    Kubeconfig(kubeconfig::Args),
+    /// Delete the cluster, but keep its etcd volumes
+    Destroy(destroy::Args),
+    /// Print the JSON Schema of the cluster file
+    Schema,
+}
+
+impl Command {
+    pub async fn run(self) -> Result<()> {
+        match self {
+            Self::Init(args) => init::run(&args),
+            Self::Validate(args) => validate::run(&args),
+            Self::Lock(args) => lock::run(&args).await,
+            Self::Credentials(args) => credentials::run(&args).await,
+            Self::Render(args) => render::run(&args),
+            Self::Apply(args) => apply::run(&args).await,
+            Self::Status(args) => status::run(&args).await,
+            Self::Logs(args) => logs::run(&args).await,
+            Self::Kubeconfig(args) => kubeconfig::run(&args).await,
+            Self::Destroy(args) => destroy::run(&args).await,
+            Self::Schema => terminal::print(berth_model::json_schema()),
+        }
+    }
+}

@@ -1,0 +1,212 @@
+//! What a change set means for running nodes and for data.
+
+use std::collections::BTreeMap;
+
+use berth_model::StackKind;
+
+use crate::{
+    aws::cloudformation::{Change, Effect},
+    error::Problem,
+    terminal::{count, list},
+};
+
+const MOST_INLINE_BYTES: usize = 51_200;
+
+const GROUP: &str = "AWS::AutoScaling::AutoScalingGroup";
+const LAUNCH_TEMPLATE: &str = "AWS::EC2::LaunchTemplate";
+const ROLLING_PROPERTIES: [&str; 3] = ["LaunchTemplate", "MixedInstancesPolicy", "VPCZoneIdentifier"];
+const BERTH_PARTS: [&str; 3] = ["AWS::EC2::Volume", "AWS::EC2::NetworkInterface", "AWS::EC2::EIP"];
+const BASE_PARTS: [&str; 2] = ["AWS::S3::Bucket", "AWS::KMS::Key"];
+
+pub fn fits_inline(template: &[u8]) -> bool {
+    template.len() <= MOST_INLINE_BYTES
+}
+
+pub fn means_no_changes(reason: &str) -> bool {
+    reason.contains("didn't contain changes") || reason.contains("No updates are to be performed")
+}
+
+/// What an update takes away, and so what the operator has to agree to.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Impact {
+    pub replaced_nodes: usize,
+    /// Logical ids of the resources that are removed or replaced.
+    pub lost: Vec<String>,
+}
+
+impl Impact {
+    pub fn of(changes: &[Change], running_nodes: usize) -> Self {
+        Self {
+            replaced_nodes: if changes.iter().any(rolls) { running_nodes } else { 0 },
+            lost: changes.iter().filter(|change| loses(change)).map(|change| change.logical_id.clone()).collect(),
+        }
+    }
+
+    /// Agreeing to a group's roll covers any number of its nodes, since groups scale meanwhile.
+    pub fn is_within(&self, agreed: &Self) -> bool {
+        (self.replaced_nodes == 0 || agreed.replaced_nodes > 0) && self.lost.iter().all(|id| agreed.lost.contains(id))
+    }
+}
+
+fn rolls(change: &Change) -> bool {
+    match (change.resource_type.as_str(), change.effect) {
+        (_, Effect::Add) => false,
+        (LAUNCH_TEMPLATE, _) => true,
+        (GROUP, Effect::Modify) => change.properties.iter().any(|name| ROLLING_PROPERTIES.contains(&name.as_str())),
+        (GROUP, _) => true,
+        _ => false,
+    }
+}
+
+/// CloudFormation marks every group with a new launch template version as a possible replacement.
+fn loses(change: &Change) -> bool {
+    match change.effect {
+        Effect::Add | Effect::Modify => false,
+        Effect::MayReplace => change.resource_type != GROUP,
+        Effect::Replace | Effect::Remove => true,
+    }
+}
+
+/// A heading, then a line for each resource.
+pub fn describe(stack: &str, changes: &[Change], impact: &Impact) -> String {
+    let mut text = match impact.replaced_nodes {
+        0 => format!("update {stack}"),
+        nodes => format!("update {stack}: its {} will be replaced", count(nodes, "node")),
+    };
+    for change in changes {
+        let verb = match change.effect {
+            Effect::Add => "add",
+            Effect::Remove => "remove",
+            Effect::Replace => "replace",
+            Effect::MayReplace if loses(change) => "may replace",
+            Effect::MayReplace | Effect::Modify => "modify",
+        };
+        text += &format!("\n    {verb} {}", named(change));
+    }
+    text
+}
+
+fn named(change: &Change) -> String {
+    match change.properties.as_slice() {
+        [] => format!("{} ({})", change.logical_id, change.resource_type),
+        properties => format!("{} ({}: {})", change.logical_id, change.resource_type, list(properties)),
+    }
+}
+
+/// Refuses a change that would part a cluster from its data, its members' addresses, its bucket or its key.
+/// `berths_inputs` are the parameters of the berths stack, if the cluster has one.
+pub fn guard(
+    kind: &StackKind,
+    changes: &[Change],
+    berths_inputs: Option<&BTreeMap<String, String>>,
+) -> Result<(), Problem> {
+    let Some(berths_inputs) = berths_inputs else { return Ok(()) };
+    let is_vital = |change: &&Change| match kind {
+        StackKind::Base => BASE_PARTS.contains(&change.resource_type.as_str()),
+        StackKind::Berths => BERTH_PARTS.contains(&change.resource_type.as_str()),
+        StackKind::Network => {
+            change.resource_type == "AWS::EC2::Subnet" && berths_inputs.values().any(|id| *id == change.physical_id)
+        }
+        _ => false,
+    };
+    let lost = list(changes.iter().filter(|change| loses(change)).filter(is_vital).map(named));
+    let (what, keep) = match kind {
+        _ if lost.is_empty() => return Ok(()),
+        StackKind::Base => ("the cluster's bucket or key", "s3URI and kmsKeyArn"),
+        StackKind::Network => ("the subnet of an etcd member's address", "etcd's subnets"),
+        _ => ("an etcd member's volume or address", "etcd's count, subnets, kind of address and volume encryption"),
+    };
+    let problem = Problem::failed(format!("refused: this change would replace or remove {what}: {lost}"));
+    Err(problem.remedy(format!("keep {keep} as they were; changing them takes a new cluster")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn change(effect: Effect, resource_type: &str, properties: &[&str]) -> Change {
+        Change {
+            effect,
+            logical_id: "Thing".into(),
+            physical_id: "id-1".into(),
+            resource_type: resource_type.into(),
+            properties: properties.iter().map(ToString::to_string).collect(),
+        }
+    }
+
+    // SIZE-2
+    #[test]
+    fn a_template_goes_by_url_from_one_byte_over_the_limit() {
+        assert!(fits_inline(&[b' '; 51_200]));
+        assert!(!fits_inline(&[b' '; 51_201]));
+    }
+
+    // NOOP-1
+    #[test]
+    fn both_wordings_of_no_change_are_known() {
+        assert!(means_no_changes("The submitted information didn't contain changes. Submit different information."));
+        assert!(means_no_changes("No updates are to be performed."));
+        assert!(!means_no_changes("Template format error"));
+    }
+
+    // NOOP-1
+    #[test]
+    fn only_a_change_to_what_nodes_are_made_from_replaces_them() {
+        let replaced = |change| Impact::of(&[change], 3).replaced_nodes;
+        assert_eq!(replaced(change(Effect::Modify, LAUNCH_TEMPLATE, &["LaunchTemplateData"])), 3);
+        assert_eq!(replaced(change(Effect::Modify, GROUP, &["VPCZoneIdentifier"])), 3);
+        assert_eq!(replaced(change(Effect::Modify, GROUP, &["MaxSize"])), 0);
+        assert_eq!(replaced(change(Effect::Modify, "AWS::IAM::Role", &["Policies"])), 0);
+    }
+
+    #[test]
+    fn a_question_is_due_for_running_nodes_and_lost_resources_that_were_not_agreed_to() {
+        let nothing = Impact::default();
+        let roll = [change(Effect::MayReplace, GROUP, &["LaunchTemplate"])];
+        assert!(Impact::of(&roll, 0).is_within(&nothing));
+        assert!(!Impact::of(&roll, 2).is_within(&nothing));
+        assert!(Impact::of(&roll, 5).is_within(&Impact::of(&roll, 2)));
+
+        let removal = Impact::of(&[change(Effect::Remove, "AWS::EC2::NatGateway", &[])], 0);
+        assert!(!removal.is_within(&Impact::of(&roll, 2)));
+        assert!(removal.is_within(&removal));
+        assert!(Impact::of(&[change(Effect::Add, "AWS::EC2::NatGateway", &[])], 2).is_within(&nothing));
+    }
+
+    #[test]
+    fn the_plan_says_which_nodes_are_replaced() {
+        let roll = [change(Effect::MayReplace, GROUP, &["LaunchTemplate"])];
+        assert_eq!(
+            describe("demo-pool-a", &roll, &Impact::of(&roll, 2)),
+            "update demo-pool-a: its 2 nodes will be replaced
+    modify Thing (AWS::AutoScaling::AutoScalingGroup: LaunchTemplate)"
+        );
+    }
+
+    #[test]
+    fn a_volume_or_address_may_be_modified_but_never_replaced_or_removed() {
+        let inputs = BTreeMap::new();
+        for part in BERTH_PARTS {
+            let check = |effect| guard(&StackKind::Berths, &[change(effect, part, &[])], Some(&inputs));
+            assert_eq!(check(Effect::Modify), Ok(()));
+            for effect in [Effect::MayReplace, Effect::Replace, Effect::Remove] {
+                assert!(check(effect).unwrap_err().to_string().contains(part));
+            }
+        }
+    }
+
+    #[test]
+    fn a_subnet_is_protected_only_while_a_berth_is_in_it() {
+        let replaced = [change(Effect::Replace, "AWS::EC2::Subnet", &["CidrBlock"])];
+        let check = |id: &str| guard(&StackKind::Network, &replaced, Some(&[("Subnet".into(), id.into())].into()));
+        assert!(check("id-1").is_err());
+        assert_eq!(check("id-2"), Ok(()));
+    }
+
+    #[test]
+    fn the_bucket_is_protected_only_while_a_cluster_uses_it() {
+        let removed = [change(Effect::Remove, "AWS::S3::Bucket", &[])];
+        assert!(guard(&StackKind::Base, &removed, Some(&BTreeMap::new())).is_err());
+        assert_eq!(guard(&StackKind::Base, &removed, None), Ok(()));
+    }
+}

@@ -1,0 +1,164 @@
+//! When the etcd record may be founded, and how it changes. Silence never means "new cluster".
+
+use std::collections::BTreeMap;
+
+use berth_shared::etcd::{Member, MemberState, Record};
+
+use crate::{aws::ec2::Volume, error::Problem, terminal::list};
+
+pub const NEW_CLUSTER: &str = "to start a new cluster under a new id, move berth.lock and credentials/ away and run \
+                               berth apply again. It gets new volumes, and the old ones are left as they are";
+
+/// What AWS shows of the cluster's past.
+#[derive(Debug, Clone, Copy)]
+pub struct Evidence<'a> {
+    pub record: Option<&'a Record>,
+    /// Where the record is or would be, for messages.
+    pub uri: &'a str,
+    pub has_berths_stack: bool,
+    pub has_member_stacks: bool,
+    /// Every berth volume that carries the cluster's id.
+    pub volumes: &'a [Volume],
+}
+
+/// Whether a cluster with these members may be applied at all.
+pub fn check(evidence: Evidence<'_>, members: &[String]) -> Result<(), Problem> {
+    let Evidence { record, uri, volumes, .. } = evidence;
+    if !evidence.has_berths_stack && (record.is_some() || !volumes.is_empty()) {
+        let recorded = record.iter().flat_map(|record| &record.members).map(|(name, one)| (&one.volume_id, name));
+        let named: BTreeMap<_, _> = recorded.chain(volumes.iter().map(|one| (&one.id, &one.berth))).collect();
+        let cause = format!(
+            "refused: the cluster with this id was destroyed, and its etcd volumes were kept: {}",
+            list(named.iter().map(|(id, berth)| format!("{id} ({berth})")))
+        );
+        return Err(Problem::failed(cause).remedy(NEW_CLUSTER));
+    }
+    let Some(record) = record else {
+        let formatted = list(volumes.iter().filter(|volume| volume.formatted).map(|volume| &volume.id));
+        let sign = match evidence.has_member_stacks {
+            _ if !formatted.is_empty() => format!("these volumes have been used: {formatted}"),
+            true => "an etcd stack exists".to_owned(),
+            false => return Ok(()),
+        };
+        let problem = Problem::failed(format!("refused: the etcd record {uri} is missing, but {sign}"));
+        return Err(
+            problem.remedy("put the record back, from an earlier version of the object, or set s3URI as it was")
+        );
+    };
+    if record.members.len() != members.len() || !members.iter().all(|name| record.members.contains_key(name)) {
+        let (had, wanted) = (record.members.len(), members.len());
+        let problem = Problem::failed(format!(
+            "refused: the file changes the number of etcd members from {had} to {wanted}, which berth cannot do"
+        ));
+        return Err(problem.remedy(format!("set etcd.count back to {had}")));
+    }
+    Ok(())
+}
+
+/// The record to create, or `None` if the one that exists agrees with the berths stack's `members`.
+pub fn found(
+    evidence: Evidence<'_>,
+    cluster_id: &str,
+    members: &BTreeMap<String, Member>,
+) -> Result<Option<Record>, Problem> {
+    check(evidence, &members.keys().cloned().collect::<Vec<_>>())?;
+    let Some(record) = evidence.record else {
+        let founder = |member: &Member| Member { state: MemberState::Founding, ..member.clone() };
+        let members = members.iter().map(|(name, member)| (name.clone(), founder(member))).collect();
+        return Ok(Some(Record { cluster_id: cluster_id.to_owned(), epoch: 1, members }));
+    };
+    let moved = members.iter().zip(record.members.values()).find_map(|((name, now), was)| {
+        let place = |member: &Member| format!("{} at {}", member.volume_id, member.host);
+        (place(now) != place(was))
+            .then(|| format!("gives {name} {}, and the berths stack gives it {}", place(was), place(now)))
+    });
+    let foreign = (record.cluster_id != cluster_id).then(|| format!("belongs to cluster {}", record.cluster_id));
+    match foreign.or(moved) {
+        None => Ok(None),
+        Some(difference) => Err(Problem::failed(format!("refused: the etcd record {} {difference}", evidence.uri))
+            .remedy("one of the two was changed outside berth: put it back as it was")),
+    }
+}
+
+/// The record after these members' stacks have completed, or `None` if it stays as it is.
+pub fn activate(record: &Record, completed: &[String]) -> Option<Record> {
+    let mut next = record.clone();
+    for (_, member) in next.members.iter_mut().filter(|(name, _)| completed.contains(name)) {
+        if member.state == MemberState::Founding {
+            member.state = MemberState::Active;
+        }
+    }
+    (next != *record).then_some(next)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const BLANK: Evidence<'static> =
+        Evidence { record: None, uri: "s3://b/r", has_berths_stack: true, has_member_stacks: false, volumes: &[] };
+
+    fn members(count: usize) -> BTreeMap<String, Member> {
+        let member =
+            |n| Member { volume_id: format!("vol-{n}"), host: format!("10.0.0.{n}"), state: MemberState::Founding };
+        (0..count).map(|n| (format!("etcd-{n}"), member(n))).collect()
+    }
+
+    fn record() -> Record {
+        Record { cluster_id: "1f".into(), epoch: 1, members: members(3) }
+    }
+
+    fn volume(formatted: bool) -> [Volume; 1] {
+        [Volume { id: "vol-0".into(), berth: "etcd-0".into(), formatted, ..Volume::default() }]
+    }
+
+    fn refusal(evidence: Evidence<'_>, members: &BTreeMap<String, Member>) -> String {
+        found(evidence, "1f", members).unwrap_err().to_string()
+    }
+
+    #[test]
+    fn unused_berths_found_a_cluster_once() {
+        assert_eq!(found(Evidence { volumes: &volume(false), ..BLANK }, "1f", &members(3)), Ok(Some(record())));
+        let running = Evidence { record: Some(&record()), has_member_stacks: true, volumes: &volume(true), ..BLANK };
+        assert_eq!(found(running, "1f", &members(3)), Ok(None));
+    }
+
+    // ETCD-1
+    #[test]
+    fn a_missing_record_founds_nothing_once_etcd_may_have_run() {
+        assert!(refusal(Evidence { has_member_stacks: true, ..BLANK }, &members(3)).contains("an etcd stack exists"));
+        assert!(refusal(Evidence { volumes: &volume(true), ..BLANK }, &members(3)).contains("been used: vol-0"));
+    }
+
+    #[test]
+    fn a_destroyed_cluster_names_its_volumes_and_the_way_to_a_new_one() {
+        let gone = Evidence { has_berths_stack: false, ..BLANK };
+        assert_eq!(check(gone, &["etcd-0".into()]), Ok(()));
+        let text = refusal(Evidence { record: Some(&record()), ..gone }, &members(3));
+        assert!(text.contains("vol-0 (etcd-0), vol-1 (etcd-1), vol-2 (etcd-2)") && text.contains("new id"), "{text}");
+        assert!(refusal(Evidence { volumes: &volume(false), ..gone }, &members(3)).contains("vol-0 (etcd-0)"));
+    }
+
+    #[test]
+    fn the_members_and_their_berths_cannot_change() {
+        let record = record();
+        let evidence = Evidence { record: Some(&record), ..BLANK };
+        assert!(refusal(evidence, &members(5)).contains("from 3 to 5"));
+        assert!(refusal(evidence, &members(1)).contains("from 3 to 1"));
+        let mut moved = members(3);
+        moved.get_mut("etcd-1").unwrap().volume_id = "vol-9".into();
+        assert!(refusal(evidence, &moved).contains("etcd-1 vol-1 at 10.0.0.1, and the berths stack gives it vol-9"));
+        assert!(found(evidence, "2e", &members(3)).unwrap_err().to_string().contains("belongs to cluster 1f"));
+    }
+
+    #[test]
+    fn only_a_founder_whose_stack_completed_becomes_active() {
+        let mut record = record();
+        record.members.get_mut("etcd-1").unwrap().state = MemberState::Retired;
+        let completed = ["etcd-0".to_owned(), "etcd-1".to_owned()];
+        let next = activate(&record, &completed).unwrap();
+        let states: Vec<_> = next.members.values().map(|member| member.state).collect();
+        assert_eq!(states, [MemberState::Active, MemberState::Retired, MemberState::Founding]);
+        assert_eq!(activate(&next, &completed), None);
+    }
+}

@@ -1,0 +1,112 @@
+//! The order in which stacks are created, updated and deleted.
+
+use berth_model::StackKind;
+
+use crate::{error::Problem, terminal::list};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Wave {
+    Together(Vec<StackKind>),
+    /// One at a time, in the order that [`next_member`] picks.
+    Members(Vec<StackKind>),
+}
+
+/// `new` groups start together, since each member signals only once there is a quorum (CFN-3). New pools of
+/// a running control plane wait for its update: it may be what they need.
+pub fn waves(new: &[StackKind], existing: &[StackKind]) -> Vec<Wave> {
+    let (first, last) = if new.iter().all(is_pool) { (&[][..], new) } else { (new, &[][..]) };
+    let waves = [
+        Wave::Together(first.to_vec()),
+        Wave::Members(only(existing, is_member)),
+        Wave::Together(only(existing, is_controllers)),
+        Wave::Together([&only(existing, is_pool), last].concat()),
+    ];
+    waves.into_iter().filter(|(Wave::Together(kinds) | Wave::Members(kinds))| !kinds.is_empty()).collect()
+}
+
+/// The member to update next: a broken one if there is any, else the first, and that only if no other is broken.
+pub fn next_member<'a>(waiting: &'a [StackKind], broken: &[StackKind]) -> Result<&'a StackKind, Problem> {
+    let healthy_turn = waiting.first().filter(|_| broken.is_empty());
+    waiting.iter().find(|member| broken.contains(member)).or(healthy_turn).ok_or_else(|| {
+        let names = |members: &[StackKind]| list(members.iter().map(StackKind::suffix));
+        Problem::failed(format!(
+            "not updating {}: no healthy node in {}, and replacing another member could cost etcd its quorum",
+            names(waiting),
+            names(broken)
+        ))
+        .remedy("see berth status and berth logs GROUP, bring that member back, and run berth apply again")
+    })
+}
+
+/// Each wave is deleted together. The base stack is in none.
+pub fn deletion_waves(kinds: &[StackKind]) -> Vec<Vec<StackKind>> {
+    let order: [fn(&StackKind) -> bool; 5] =
+        [is_pool, is_controllers, is_member, |kind| *kind == StackKind::Berths, |kind| *kind == StackKind::Network];
+    order.into_iter().map(|test| only(kinds, test)).filter(|wave| !wave.is_empty()).collect()
+}
+
+pub fn is_member(kind: &StackKind) -> bool {
+    matches!(kind, StackKind::Etcd(_))
+}
+
+fn is_controllers(kind: &StackKind) -> bool {
+    *kind == StackKind::Controllers
+}
+
+fn is_pool(kind: &StackKind) -> bool {
+    matches!(kind, StackKind::Pool(_))
+}
+
+fn only(kinds: &[StackKind], test: fn(&StackKind) -> bool) -> Vec<StackKind> {
+    kinds.iter().filter(|kind| test(kind)).cloned().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Wave::*, *};
+
+    fn kinds(suffixes: &str) -> Vec<StackKind> {
+        suffixes.split_whitespace().map(|suffix| StackKind::from_suffix(suffix).unwrap()).collect()
+    }
+
+    // CFN-3
+    #[test]
+    fn a_new_cluster_starts_all_its_groups_at_once() {
+        let all = kinds("etcd-0 etcd-1 etcd-2 controllers pool-a");
+        assert_eq!(waves(&all, &[]), [Together(all)]);
+    }
+
+    #[test]
+    fn updates_go_from_etcd_to_the_pools_and_a_new_pool_goes_with_those() {
+        assert_eq!(
+            waves(&kinds("pool-c"), &kinds("pool-a controllers etcd-0 etcd-1 pool-b")),
+            [Members(kinds("etcd-0 etcd-1")), Together(kinds("controllers")), Together(kinds("pool-a pool-b pool-c"))]
+        );
+    }
+
+    #[test]
+    fn a_missing_member_is_created_before_another_is_updated() {
+        assert_eq!(
+            waves(&kinds("etcd-1 pool-a"), &kinds("etcd-0")),
+            [Together(kinds("etcd-1 pool-a")), Members(kinds("etcd-0"))]
+        );
+    }
+
+    // ETCD-5
+    #[test]
+    fn a_healthy_member_waits_for_a_broken_one_which_goes_first() {
+        let waiting = kinds("etcd-0 etcd-1");
+        assert_eq!(next_member(&waiting, &[]), Ok(&StackKind::Etcd(0)));
+        assert_eq!(next_member(&waiting, &kinds("etcd-1 etcd-2")), Ok(&StackKind::Etcd(1)));
+        let refusal = next_member(&waiting, &kinds("etcd-2")).unwrap_err().to_string();
+        assert!(refusal.contains("no healthy node in etcd-2"), "{refusal}");
+    }
+
+    #[test]
+    fn deletion_goes_from_the_pools_to_the_network_and_spares_the_base() {
+        assert_eq!(
+            deletion_waves(&kinds("base network berths etcd-0 etcd-1 controllers pool-a pool-b")),
+            ["pool-a pool-b", "controllers", "etcd-0 etcd-1", "berths", "network"].map(kinds)
+        );
+    }
+}

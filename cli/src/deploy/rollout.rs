@@ -1,0 +1,203 @@
+//! Carrying out a plan: stack after stack, and groups in waves.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, ensure};
+use berth_model::{Stack, StackKind};
+use futures::{StreamExt, future::try_join_all, stream::FuturesUnordered};
+use serde::Serialize;
+
+use super::{
+    Site,
+    etcd::Etcd,
+    operation::{self, Creation},
+    plan::Plan,
+};
+use crate::{
+    aws::{Aws, cloudformation},
+    decide::{
+        rollout::{Wave, waves},
+        stack_state,
+    },
+    deployed::Deployed,
+    terminal::{list, say},
+};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Action {
+    Created,
+    Updated,
+    Unchanged,
+}
+
+pub struct Rollout<'a> {
+    site: &'a Site<'a>,
+    pub deployed: &'a mut Deployed,
+    plan: Plan<'a>,
+    pub actions: BTreeMap<StackKind, Action>,
+    /// Stacks whose creation an earlier run started, which may still need an update.
+    inherited: Vec<StackKind>,
+}
+
+/// Creates or updates the base stack, which comes before there is a bucket.
+pub async fn base(aws: &Aws, stack: &Stack, deployed: &mut Deployed, assume_yes: bool) -> Result<Action> {
+    let site = Site::new(aws, None);
+    let mut rollout = Rollout::new(&site, deployed, assume_yes);
+    let outcome = async {
+        rollout.settle(&[stack]).await?;
+        rollout.together(&[stack], None).await
+    }
+    .await;
+    rollout.finish().await;
+    outcome.map(|()| rollout.actions.remove(&stack.kind).unwrap_or(Action::Unchanged))
+}
+
+impl<'a> Rollout<'a> {
+    pub fn new(site: &'a Site<'a>, deployed: &'a mut Deployed, assume_yes: bool) -> Self {
+        Self { site, deployed, plan: Plan::new(site, assume_yes), actions: BTreeMap::new(), inherited: Vec::new() }
+    }
+
+    /// Waits for operations that are running, and refuses states that berth cannot leave. Groups that are not
+    /// yet created are not waited for: they may themselves be waiting for one that this run has to create.
+    pub async fn settle(&mut self, stacks: &[&Stack]) -> Result<()> {
+        let busy = stacks.iter().filter_map(|stack| self.deployed.stacks.get_key_value(&stack.kind));
+        let busy = busy
+            .filter(|(kind, found)| found.status.is_busy() && (kind.role().is_none() || found.status.was_created()));
+        let settled = busy
+            .map(async |(kind, found)| anyhow::Ok((kind.clone(), operation::settle(self.site, kind, found).await?)));
+        let settled = try_join_all(settled).await?;
+        self.deployed.stacks.extend(settled);
+        self.deployed.stacks.retain(|_, found| !found.status.is_deleted());
+        for stack in stacks {
+            stack_state::next(self.deployed.stacks.get(&stack.kind))?;
+        }
+        Ok(())
+    }
+
+    /// Says what will happen to `stacks`, and asks where that is due. Changes nothing.
+    pub async fn announce(&mut self, stacks: &[&Stack]) -> Result<()> {
+        for stack in stacks.iter().filter(|stack| self.is_new(stack)) {
+            say(format_args!("create {}", stack.name));
+        }
+        self.plan.cover(stacks, self.deployed).await
+    }
+
+    /// The network and the berths.
+    pub async fn in_turn(&mut self, stacks: &[&Stack]) -> Result<()> {
+        for stack in stacks {
+            self.together(&[stack], None).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn groups(&mut self, groups: &[&Stack], etcd: &Etcd<'_>) -> Result<()> {
+        let mut due = groups.to_vec();
+        while !due.is_empty() {
+            // Planned again, because the network's outputs may have changed.
+            self.plan.cover(&due, self.deployed).await?;
+            let (new, existing): (Vec<_>, Vec<_>) =
+                due.iter().map(|stack| stack.kind.clone()).partition(|kind| self.deployed.created(kind).is_none());
+            for wave in waves(&new, &existing) {
+                match wave {
+                    Wave::Together(kinds) => self.together(&among(groups, &kinds), Some(etcd)).await?,
+                    Wave::Members(kinds) => self.members(groups, kinds, etcd).await?,
+                }
+            }
+            due = among(groups, &std::mem::take(&mut self.inherited));
+        }
+        Ok(())
+    }
+
+    /// Deletes the change sets that were not run.
+    pub async fn finish(&mut self) {
+        self.plan.discard().await;
+    }
+
+    async fn members(&mut self, groups: &[&Stack], mut waiting: Vec<StackKind>, etcd: &Etcd<'_>) -> Result<()> {
+        self.plan.cover(&among(groups, &waiting), self.deployed).await?;
+        waiting.retain(|kind| self.plan.has_changes(kind));
+        while !waiting.is_empty() {
+            let next = etcd.next_to_update(&waiting, self.deployed).await?;
+            waiting.retain(|kind| *kind != next);
+            self.together(&among(groups, &[next]), Some(etcd)).await?;
+        }
+        Ok(())
+    }
+
+    /// A failed creation ends this at once. After a failed update the others are seen to their end.
+    async fn together(&mut self, stacks: &[&Stack], etcd: Option<&Etcd<'_>>) -> Result<()> {
+        self.plan.cover(stacks, self.deployed).await?;
+        let (site, mut running, mut unfinished) = (self.site, FuturesUnordered::new(), Vec::new());
+        for &stack in stacks {
+            let (parameters, is_new) = (self.deployed.parameters(stack)?, self.is_new(stack));
+            let change_set = self.plan.take(&stack.kind);
+            if is_new || change_set.is_some() {
+                unfinished.push(&stack.name);
+                running.push(async move {
+                    let outcome = match change_set {
+                        Some(change_set) => operation::update(site, stack, &change_set).await.map(Done::Updated),
+                        None => operation::create(site, stack, &parameters).await.map(Done::Created),
+                    };
+                    (stack, is_new, outcome)
+                });
+            }
+        }
+
+        let mut failure = None;
+        while let Some((stack, is_new, outcome)) = running.next().await {
+            unfinished.retain(|name| **name != stack.name);
+            match outcome {
+                Ok(done) => self.record(&stack.kind, done, etcd).await?,
+                Err(error) => {
+                    if let Some(earlier) = failure.replace(error) {
+                        say(format_args!("error: {earlier:#}"));
+                    }
+                    if is_new {
+                        break;
+                    }
+                }
+            }
+        }
+        drop(running);
+        if !unfinished.is_empty() {
+            say(format_args!("still in progress: {}. The next berth apply picks them up", list(unfinished)));
+        }
+        failure.map_or(Ok(()), Err)?;
+
+        // Only groups are left running by `settle`, so any other stack was created by someone else just now.
+        let is_alone = self.inherited.iter().all(|kind| kind.role().is_some());
+        ensure!(is_alone, "another berth command is creating this cluster: let it finish, then run this one again");
+        Ok(())
+    }
+
+    async fn record(&mut self, kind: &StackKind, done: Done, etcd: Option<&Etcd<'_>>) -> Result<()> {
+        let (action, stack) = match done {
+            Done::Updated(stack) => (Action::Updated, stack),
+            Done::Created(Creation::Ours(stack)) => (Action::Created, stack),
+            Done::Created(Creation::Inherited(stack)) => {
+                self.inherited.push(kind.clone());
+                (Action::Created, stack)
+            }
+        };
+        self.actions.entry(kind.clone()).or_insert(action);
+        self.deployed.stacks.insert(kind.clone(), stack);
+        match etcd {
+            Some(etcd) if action == Action::Created => etcd.activate([kind]).await,
+            _ => Ok(()),
+        }
+    }
+
+    fn is_new(&self, stack: &Stack) -> bool {
+        self.deployed.created(&stack.kind).is_none()
+    }
+}
+
+enum Done {
+    Created(Creation),
+    Updated(cloudformation::Stack),
+}
+
+fn among<'s>(stacks: &[&'s Stack], kinds: &[StackKind]) -> Vec<&'s Stack> {
+    stacks.iter().filter(|stack| kinds.contains(&stack.kind)).copied().collect()
+}

@@ -1,0 +1,121 @@
+//! The cluster's stacks as CloudFormation has them, and the values that they supply.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use berth_model::{Cluster, StackKind, Value};
+use berth_shared::tags;
+
+use crate::{
+    aws::{Aws, cloudformation::Stack, s3::Bucket},
+    decide::ownership::{self, Claim},
+    error::Problem,
+};
+
+pub struct Deployed {
+    pub stacks: BTreeMap<StackKind, Stack>,
+}
+
+impl Deployed {
+    /// Every stack with a name that the file calls for, and those of this cluster's name that it no longer does.
+    pub async fn read(aws: &Aws, cluster: &Cluster) -> Result<Self> {
+        Ok(Self::select(aws.cloudformation.all_stacks().await?, cluster.name(), &cluster.stack_kinds()))
+    }
+
+    fn select(all: Vec<Stack>, cluster_name: &str, wanted: &[StackKind]) -> Self {
+        let ours = |stack: Stack| {
+            let kind = StackKind::from_suffix(stack.name.strip_prefix(cluster_name)?.strip_prefix('-')?)?;
+            let is_tagged = stack.tags.get(tags::CLUSTER).is_some_and(|name| name == cluster_name);
+            ((is_tagged || wanted.contains(&kind)) && !stack.status.is_deleted()).then_some((kind, stack))
+        };
+        Self { stacks: all.into_iter().filter_map(ours).collect() }
+    }
+
+    /// Refuses to change stacks that another folder made.
+    pub fn check(&self, cluster: &Cluster, claim: Claim<'_>) -> Result<(), Problem> {
+        self.check_id(cluster, claim.cluster_id)?;
+        self.of_cluster().try_for_each(|(_, stack)| ownership::check(stack, claim))
+    }
+
+    pub fn check_id(&self, cluster: &Cluster, cluster_id: Option<&str>) -> Result<(), Problem> {
+        self.stacks.values().try_for_each(|stack| ownership::check_name(stack, cluster.name()))?;
+        self.of_cluster().try_for_each(|(_, stack)| ownership::check_id(stack, cluster_id))
+    }
+
+    /// All but the base stack, which outlives clusters.
+    pub fn of_cluster(&self) -> impl Iterator<Item = (&StackKind, &Stack)> {
+        self.stacks.iter().filter(|(kind, _)| **kind != StackKind::Base)
+    }
+
+    pub fn groups(&self) -> impl Iterator<Item = (&StackKind, &Stack)> {
+        self.stacks.iter().filter(|(kind, stack)| kind.role().is_some() && !stack.status.is_placeholder())
+    }
+
+    /// The stack, if its creation completed.
+    pub fn created(&self, kind: &StackKind) -> Option<&Stack> {
+        self.stacks.get(kind).filter(|stack| stack.status.was_created())
+    }
+
+    pub fn resolve(&self, value: &Value) -> Result<String, Problem> {
+        match value {
+            Value::Literal(text) => Ok(text.clone()),
+            Value::Output { stack, key } => {
+                let found = self.stacks.values().find(|found| found.name == *stack && found.status.was_created());
+                found.and_then(|found| found.outputs.get(key)).cloned().ok_or_else(|| {
+                    let lack = if found.is_some() { &format!("has no output {key}") } else { "is not deployed" };
+                    Problem::failed(format!("stack {stack} {lack}")).remedy("run berth apply")
+                })
+            }
+        }
+    }
+
+    pub fn parameters(&self, stack: &berth_model::Stack) -> Result<BTreeMap<String, String>, Problem> {
+        stack.parameters.iter().map(|(name, value)| Ok((name.clone(), self.resolve(value)?))).collect()
+    }
+
+    pub fn bucket(&self, aws: &Aws, cluster: &Cluster) -> Result<Bucket, Problem> {
+        Ok(aws.bucket(&self.resolve(&cluster.bucket())?))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::decide::stack_state::Status;
+
+    fn stack(name: &str, cluster: &str, status: &str) -> Stack {
+        Stack {
+            name: name.into(),
+            status: Status(status.into()),
+            tags: [(tags::CLUSTER.into(), cluster.into())].into(),
+            outputs: [("Key".into(), "value".into())].into(),
+            ..Stack::default()
+        }
+    }
+
+    #[test]
+    fn a_dropped_pool_is_found_and_a_neighbour_with_a_similar_name_is_not() {
+        let all = vec![
+            stack("demo-network", "someone else", "CREATE_COMPLETE"),
+            stack("demo-pool-old", "demo", "CREATE_COMPLETE"),
+            stack("demo-pool-gone", "demo", "DELETE_COMPLETE"),
+            stack("demo-pool-x-network", "demo-pool-x", "CREATE_COMPLETE"),
+            stack("demo2-network", "demo2", "CREATE_COMPLETE"),
+        ];
+        let found = Deployed::select(all, "demo", &[StackKind::Network]);
+        let names: Vec<_> = found.stacks.values().map(|stack| &stack.name).collect();
+        assert_eq!(names, ["demo-network", "demo-pool-old"]);
+    }
+
+    #[test]
+    fn only_a_stack_that_was_created_supplies_outputs() {
+        let resolve = |status, key: &str| {
+            let deployed = Deployed::select(vec![stack("demo-base", "demo", status)], "demo", &[]);
+            let value = Value::Output { stack: "demo-base".into(), key: key.into() };
+            deployed.resolve(&value).unwrap_or_else(|problem| problem.to_string())
+        };
+        assert_eq!(resolve("UPDATE_ROLLBACK_COMPLETE", "Key"), "value");
+        assert!(resolve("CREATE_COMPLETE", "Other").contains("has no output Other"));
+        assert!(resolve("ROLLBACK_COMPLETE", "Key").contains("is not deployed"));
+    }
+}

@@ -1,0 +1,92 @@
+//! Upstream files, streamed into the cache from their own hosts or from a mirror.
+
+use std::{io::Write, time::Duration};
+
+use anyhow::{Context, Result};
+use backon::{ExponentialBuilder, Retryable};
+use berth_shared::digest::Digest;
+use reqwest::{Client, Url};
+
+use crate::{
+    cache::Cache,
+    error::{Problem, causes},
+    progress::Task,
+};
+
+/// How many files are downloaded, or uploaded, at a time.
+pub const AT_ONCE: usize = 4;
+
+#[derive(clap::Args)]
+pub struct Downloads {
+    /// Download from <URL>/<upstream host>/<path> instead of from upstream
+    #[arg(long, env = "BERTH_DOWNLOAD_BASE", value_name = "URL", value_parser = http_url)]
+    download_base: Option<Url>,
+}
+
+impl Downloads {
+    pub async fn fetch(&self, cache: &Cache, name: &str, upstream: &str) -> Result<Digest> {
+        let url = self.address(upstream);
+        let task = Task::start(name, &format!("downloading {upstream}"));
+        let client = Client::builder().connect_timeout(Duration::from_secs(10)).read_timeout(Duration::from_secs(60));
+        let client = client.user_agent(concat!("berth/", env!("CARGO_PKG_VERSION"))).build()?;
+        let pauses = ExponentialBuilder::new().with_min_delay(Duration::from_millis(250)).with_max_times(3);
+        let digest = (|| stream(&client, &url, cache)).retry(pauses).when(may_pass).await.map_err(|error| {
+            // The URL is left out, because a mirror's may hold a password.
+            let error = match error.downcast::<reqwest::Error>() {
+                Ok(error) => error.without_url(),
+                Err(other) => return other,
+            };
+            let via = self.download_base.as_ref().and_then(Url::host_str).map(|host| format!(" from {host}"));
+            Problem::failed(format!("cannot download {upstream}{}: {}", via.unwrap_or_default(), causes(&error)))
+                .remedy("check the version in the cluster file and the network, or name a mirror with --download-base")
+                .into()
+        })?;
+        task.finish("downloaded");
+        Ok(digest)
+    }
+
+    fn address(&self, upstream: &str) -> String {
+        match (&self.download_base, upstream.split_once("://")) {
+            (Some(base), Some((_, host_and_path))) => {
+                format!("{}/{host_and_path}", base.as_str().trim_end_matches('/'))
+            }
+            _ => upstream.to_owned(),
+        }
+    }
+}
+
+async fn stream(client: &Client, url: &str, cache: &Cache) -> Result<Digest> {
+    let mut response = client.get(url).send().await?.error_for_status()?;
+    let mut incoming = cache.begin()?;
+    while let Some(chunk) = response.chunk().await? {
+        incoming.write_all(&chunk).with_context(|| cache.unwritable())?;
+    }
+    incoming.finish()
+}
+
+fn may_pass(error: &anyhow::Error) -> bool {
+    let is_passing = |status: reqwest::StatusCode| status.is_server_error() || status.as_u16() == 429;
+    error.downcast_ref::<reqwest::Error>().is_some_and(|error| error.status().is_none_or(is_passing))
+}
+
+fn http_url(text: &str) -> Result<Url, &'static str> {
+    let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    url.ok_or("give a URL that starts with http:// or https://")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mirror_is_asked_for_the_upstream_host_and_path() {
+        let upstream = "https://dl.k8s.io/release/v1.34.3/kubelet";
+        let address = |base: Option<&str>| {
+            Downloads { download_base: base.map(|base| http_url(base).unwrap()) }.address(upstream)
+        };
+        assert_eq!(address(None), upstream);
+        for base in ["http://127.0.0.1:9/files", "http://127.0.0.1:9/files/"] {
+            assert_eq!(address(Some(base)), "http://127.0.0.1:9/files/dl.k8s.io/release/v1.34.3/kubelet");
+        }
+    }
+}
