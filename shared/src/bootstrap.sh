@@ -1,3 +1,4 @@
+# shellcheck shell=sh disable=SC2154
 # berth-agent reads the block above and runs nothing. On an image without it, what follows fetches it.
 set -u
 value() { printf '%s\n' "$launch" | sed -n "s/^$1=//p"; }

@@ -1,0 +1,134 @@
+//! What should be true of any running cluster.
+
+use anyhow::{Result, ensure};
+use serde_json::{Value, json};
+
+use crate::{
+    cluster::Cluster,
+    process::{Run, eventually, show, step, text},
+};
+
+/// Every stack is complete, and each instance's own SUCCESS was accepted by its stack.
+pub fn stacks_completed_on_signals(cluster: &Cluster) -> Result<()> {
+    for stack in cluster.lab.list("stacks")? {
+        ensure!(stack["status"] == "CREATE_COMPLETE", "{stack}");
+    }
+    for (instance, group) in cluster.lab.running()? {
+        let stack = cluster.lab.stack(&format!("{}-{group}", cluster.name))?;
+        let mut signals = stack["signals"].as_array().into_iter().flatten();
+        let is_its_success = |signal: &Value| {
+            signal["instance"] == instance.as_str() && signal["status"] == "SUCCESS" && signal["accepted"] == true
+        };
+        ensure!(signals.any(is_its_success), "{instance} did not signal {stack}");
+    }
+    Ok(())
+}
+
+pub fn nodes_are_ready(cluster: &Cluster) -> Result<()> {
+    step("kubectl get nodes");
+    let nodes = cluster.lab.running()?.into_iter().filter(|(_, group)| !group.starts_with("etcd-"));
+    let nodes: Vec<_> = nodes.map(|(instance, _)| format!("node/{instance}")).collect();
+    eventually("every node is Ready", || cluster.kubectl(&["wait", "--for=condition=Ready"]).args(&nodes).text())?;
+    show(&cluster.kubectl(&["get", "nodes"]).text()?);
+    Ok(())
+}
+
+/// Scheduled, started by containerd, and able to reach the API's service address through kube-proxy.
+pub fn a_pod_runs(cluster: &Cluster, name: &str) -> Result<()> {
+    step("run a pod");
+    // An operator's file may taint every node.
+    let tolerant = json!({"spec": {"tolerations": [{"operator": "Exists"}]}});
+    let script =
+        "until nc -z -w 2 $KUBERNETES_SERVICE_HOST 443; do sleep 1; done; echo reached the API; exec sleep 9999";
+    let mut run = cluster.kubectl(&["run", name, "--image=localhost/busybox:lab", &format!("--overrides={tolerant}")]);
+    run.args(["--command", "--", "sh", "-c", script]);
+    eventually("the pod is admitted", || run.text())?;
+    eventually("the pod has reached the API", || {
+        ensure!(cluster.kubectl(&["logs", name]).text()? == "reached the API\n", "it has said nothing");
+        Ok(())
+    })?;
+    show(&cluster.kubectl(&["get", "pod", name, "-o", "wide"]).text()?);
+    Ok(())
+}
+
+pub fn write_object(cluster: &Cluster, name: &str) -> Result<()> {
+    cluster.kubectl(&["create", "configmap", name, "--from-literal=note=still here"]).text().map(drop)
+}
+
+pub fn object_is_there(cluster: &Cluster, name: &str) -> Result<()> {
+    let get = || cluster.kubectl(&["get", "configmap", name, "-o", "jsonpath={.data.note}"]).text();
+    let note = eventually("the API serves", get)?;
+    ensure!(note == "still here", "configmap {name} holds {note:?}");
+    Ok(())
+}
+
+/// Terminates a member. Its replacement must have the same volume, address, member id and data.
+pub fn a_member_outlives_its_instance(cluster: &Cluster, member: &str) -> Result<()> {
+    let identity = |instance: &str| {
+        let status: Value = serde_json::from_str(&cluster.etcdctl(instance, "endpoint status -w json")?)?;
+        let header = &status[0]["Status"]["header"];
+        ensure!(header["member_id"].is_number(), "{status}");
+        Ok((header["cluster_id"].clone(), header["member_id"].clone()))
+    };
+    write_object(cluster, "written-before")?;
+    let before = cluster.lab.berth(member)?;
+    let identity_before = identity(&before.holder)?;
+
+    let new = cluster.replace(member)?;
+    eventually("the replacement has an agent", || cluster.lab.shell(&new, "command -v berth-agent"))?;
+    cluster.await_boot(&new)?;
+    let after = cluster.lab.berth(member)?;
+    ensure!((&after.volume, &after.address, &after.holder) == (&before.volume, &before.address, &new), "{after:?}");
+    ensure!(identity(&new)? == identity_before, "it is another member");
+    // A serializable read is answered from this member's own copy.
+    let key = "/registry/configmaps/default/written-before";
+    ensure!(cluster.etcdctl(&new, &format!("get {key} --consistency=s"))?.contains("still here"), "it lacks {key}");
+    object_is_there(cluster, "written-before")?;
+    show(&format!("{new} took {} and {}, and is member {} again", after.volume, after.address, identity_before.1));
+    show("the object written before is still there");
+    Ok(())
+}
+
+/// No node needed a right that its policy lacks, each unsealed once, and no worker called EC2.
+pub fn nodes_kept_to_their_rights(cluster: &Cluster) -> Result<()> {
+    for (instance, group) in cluster.lab.running()? {
+        let calls = cluster.lab.calls_by(&instance)?;
+        let count = |key: &str, value: Value| calls.iter().filter(|call| call[key] == value).count();
+        ensure!(count("denied", true.into()) == 0, "{group} was denied: {calls:#?}");
+        ensure!(count("service", "kms".into()) == 1, "{group} did not call KMS exactly once: {calls:#?}");
+        ensure!(group.starts_with("etcd-") == (count("service", "ec2".into()) > 0), "{group}'s EC2 calls: {calls:#?}");
+    }
+    Ok(())
+}
+
+/// On the node, where the programs and the other units that they name exist. A warning fails too.
+pub fn units_pass_systemd_analyze(cluster: &Cluster) -> Result<()> {
+    step("systemd-analyze verify, on every node");
+    let script = "units=$(find /etc/systemd/system -maxdepth 1 -type f ! -name 'lab-*' -printf '%f\\n')
+        systemd-analyze verify --man=no berth-boot.service berth-ready.target $units >/run/verdict 2>&1 || echo failed >>/run/verdict
+        if [ -s /run/verdict ]; then cat /run/verdict; exit 1; fi
+        printf '%s ' $units";
+    for (instance, group) in cluster.lab.running()? {
+        let units = cluster.lab.shell(&instance, script)?;
+        ensure!(units.contains(if group.starts_with("etcd-") { "etcd.service" } else { "kubelet.service" }), "{units}");
+        show(&format!("{group}: {units}"));
+    }
+    Ok(())
+}
+
+/// Nothing runs or is deployed but the base stack, and every etcd volume is still there.
+pub fn destroy_keeps_only_the_data(cluster: &Cluster) -> Result<()> {
+    let data_volumes = || -> Result<Vec<String>> {
+        let volumes =
+            cluster.lab.list("volumes")?.into_iter().filter(|volume| volume["tags"]["berth:name"].is_string());
+        Ok(volumes.map(|volume| text(&volume["id"])).collect())
+    };
+    let before = data_volumes()?;
+    cluster.destroy()?;
+    ensure!(!before.is_empty() && data_volumes()? == before, "the data volumes were {before:?}");
+    ensure!(cluster.lab.running()?.is_empty(), "instances are still running");
+    for stack in cluster.lab.list("stacks")? {
+        ensure!(text(&stack["name"]).ends_with("-base"), "{stack} is still there");
+    }
+    Ok(())
+}

@@ -1,0 +1,170 @@
+//! A cluster in a lab, as its operator sees it: through `berth` and `kubectl`.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use crate::{
+    lab::{self, Lab},
+    process::{Run, built, eventually, show, step, text, tool},
+};
+
+/// What a node must do differently on a shared kernel with no internet. All of it is ordinary configuration.
+const LAB_SETTINGS: [&str; 6] = [
+    "kubernetesVersion=1.34.3",
+    "etcd.version=3.5.16",
+    "binaries.baked=[containerd, runc, cni]",
+    "podNetwork=preinstalled",
+    r#"kubelet.config={"cgroupDriver": "cgroupfs", "cgroupsPerQOS": false, "enforceNodeAllocatable": [],
+        "failSwapOn": false, "localStorageCapacityIsolation": false, "featureGates": {"KubeletInUserNamespace": true}}"#,
+    r#"containerd.config={"plugins": {"io.containerd.grpc.v1.cri": {"sandbox_image": "localhost/busybox:lab",
+        "disable_cgroup": true, "disable_apparmor": true, "restrict_oom_score_adj": true,
+        "disable_hugetlb_controller": true, "containerd": {"runtimes": {"runc": {"options": {"SystemdCgroup": false}}}}}}}"#,
+];
+
+pub struct Cluster {
+    pub lab: Lab,
+    pub name: String,
+    file: PathBuf,
+    settings: Vec<String>,
+}
+
+impl Cluster {
+    /// Starts a lab for the file. Its lock and credentials go in the lab's folder, never beside the file.
+    pub fn new(scenario: &str, file: &Path, options: lab::Options) -> Result<Self> {
+        let settings = LAB_SETTINGS.map(String::from).to_vec();
+        let mut validate = Command::new(built("berth"));
+        validate.args(["validate", "--json", "-f"]).arg(file).args(settings.iter().map(|set| format!("--set={set}")));
+        let summary = validate.json()?;
+        let lab = Lab::up(scenario, &text(&summary["region"]), options)?;
+        fs::create_dir_all(lab.folder.join("cluster"))?;
+        Ok(Self { lab, name: text(&summary["cluster"]), file: file.to_owned(), settings })
+    }
+
+    /// On an image with the agent baked in, not the stock one that the file would get.
+    pub fn baked(scenario: &str, file: &Path, options: lab::Options) -> Result<Self> {
+        let mut cluster = Self::new(scenario, file, options)?;
+        cluster.set(format!("amiId={}", cluster.lab.variables["BERTH_LAB_BAKED_AMI"]));
+        Ok(cluster)
+    }
+
+    pub fn set(&mut self, setting: impl Into<String>) {
+        self.settings.push(setting.into());
+    }
+
+    pub fn undo_last_setting(&mut self) {
+        self.settings.pop();
+    }
+
+    pub fn berth(&self, arguments: &[&str]) -> Command {
+        self.berth_in(&self.lab.folder.join("cluster"), &self.file, arguments)
+    }
+
+    pub fn berth_in(&self, folder: &Path, file: &Path, arguments: &[&str]) -> Command {
+        let mut command = self.lab.client(&built("berth"));
+        command.args(arguments).arg("-f").arg(file).arg("--dir").arg(folder);
+        command.args(self.settings.iter().map(|set| format!("--set={set}")));
+        command
+    }
+
+    pub fn lock(&self, agent: &Path) -> Result<()> {
+        step("berth lock");
+        succeed(self.berth(&["lock"]).arg("--agent").arg(agent)).map(drop)
+    }
+
+    /// Returns the stacks that changed, without the cluster's name.
+    pub fn apply(&self) -> Result<Vec<String>> {
+        step("berth apply");
+        let summary: Value = serde_json::from_str(&succeed(&mut self.berth(&["apply", "--yes", "--json"]))?)?;
+        let changed = summary["stacks"].as_array().into_iter().flatten().filter(|stack| stack["action"] != "unchanged");
+        Ok(changed.map(|stack| text(&stack["name"]).replacen(&format!("{}-", self.name), "", 1)).collect())
+    }
+
+    /// Returns what the operator is told.
+    pub fn apply_must_fail(&self, saying: &[&str]) -> Result<String> {
+        step("berth apply, which must fail");
+        let (code, _, told) = self.berth(&["apply", "--yes"]).watch()?;
+        ensure!(code == Some(1), "apply exited with {code:?}, not 1");
+        // The verdict, not the progress lines before it.
+        let verdict = &told[told.rfind("error:").context("apply printed no error")?..];
+        for words in saying {
+            ensure!(verdict.contains(words), "apply's error does not say {words:?}");
+        }
+        Ok(told)
+    }
+
+    /// The whole way from a file to a kubeconfig.
+    pub fn create(&self) -> Result<()> {
+        self.lock(&built("berth-agent"))?;
+        step("berth credentials");
+        succeed(&mut self.berth(&["credentials"]))?;
+        self.apply()?;
+        self.write_kubeconfig()
+    }
+
+    pub fn write_kubeconfig(&self) -> Result<()> {
+        Ok(fs::write(self.kubeconfig(), self.berth(&["kubeconfig"]).text()?)?)
+    }
+
+    pub fn destroy(&self) -> Result<()> {
+        step("berth destroy");
+        succeed(&mut self.berth(&["destroy", "--yes"])).map(drop)
+    }
+
+    pub fn print(&self, arguments: &[&str]) -> Result<()> {
+        step(format!("berth {}", arguments.join(" ")));
+        show(&self.berth(arguments).text()?);
+        Ok(())
+    }
+
+    pub fn kubeconfig(&self) -> PathBuf {
+        self.lab.folder.join("kubeconfig")
+    }
+
+    pub fn kubectl(&self, arguments: &[&str]) -> Command {
+        let mut command = self.lab.client(&tool("kubectl"));
+        command.env("KUBECONFIG", self.kubeconfig()).arg("--request-timeout=20s").args(arguments);
+        command
+    }
+
+    /// The report that the instance has left in the bucket.
+    pub fn report(&self, instance: &str) -> Result<Value> {
+        self.berth(&["logs", "--json", instance]).list()?.pop().context("no report")
+    }
+
+    /// Terminates the group's instance, and returns the one that takes its place.
+    pub fn replace(&self, group: &str) -> Result<String> {
+        let old = self.lab.instance(group)?;
+        step(format!("terminate {old}, of {group}"));
+        self.lab.run(&["terminate", &old])?;
+        eventually("the group has launched another", || {
+            let new = self.lab.instance(group)?;
+            ensure!(new != old, "{old} is still running");
+            Ok(new)
+        })
+    }
+
+    /// Fails, with the node's timeline, unless its boot succeeds.
+    pub fn await_boot(&self, instance: &str) -> Result<()> {
+        self.lab.shell(instance, "timeout 300 berth-agent status --wait").map(drop)
+    }
+
+    /// Runs etcdctl on a member, against itself.
+    pub fn etcdctl(&self, instance: &str, arguments: &str) -> Result<String> {
+        let pki = "/etc/berth/pki";
+        let tls = format!("--cacert {pki}/etcd-ca.crt --cert {pki}/etcd-member.pem --key {pki}/etcd-member.pem");
+        self.lab
+            .shell(instance, &format!("/opt/berth/bin/etcdctl --endpoints https://127.0.0.1:2379 {tls} {arguments}"))
+    }
+}
+
+fn succeed(command: &mut Command) -> Result<String> {
+    let (code, output, _) = command.watch()?;
+    ensure!(code == Some(0), "berth exited with {code:?}");
+    Ok(output)
+}

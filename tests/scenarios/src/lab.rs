@@ -1,0 +1,150 @@
+//! The lab, through its command line.
+
+use std::{
+    collections::BTreeMap,
+    env, fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use crate::{
+    process::{Run, built, text},
+    repository,
+};
+
+pub struct Lab {
+    pub folder: PathBuf,
+    pub variables: BTreeMap<String, String>,
+    is_kept: bool,
+}
+
+#[derive(Default, Clone, Copy)]
+pub struct Options {
+    /// Let whatever a file names exist in the account.
+    pub adopt: bool,
+    /// Outlive this process.
+    pub keep: bool,
+}
+
+/// A berth as AWS sees it.
+#[derive(Debug, PartialEq)]
+pub struct Berth {
+    pub volume: String,
+    pub address: String,
+    pub holder: String,
+}
+
+impl Lab {
+    /// Its logs stay in the folder until the scenario's next run.
+    pub fn at(name: &str) -> Self {
+        let runs = PathBuf::from(env::var_os("BERTH_LAB_RUNS").unwrap_or("/var/tmp/berth-lab".into()));
+        Self { folder: runs.join(name), variables: BTreeMap::new(), is_kept: true }
+    }
+
+    pub fn up(name: &str, region: &str, options: Options) -> Result<Self> {
+        let mut lab = Self::at(name);
+        ensure!(
+            lab.list("instances").is_err(),
+            "a lab is running in {}; `make demo-down` ends a demo",
+            lab.folder.display()
+        );
+        lab.down()?;
+        if lab.folder.exists() {
+            fs::remove_dir_all(&lab.folder)?;
+        }
+        let mut up = lab.command(&["up", "--region", region]);
+        up.arg("--agent").arg(built("berth-agent")).arg("--units").arg(repository("systemd"));
+        up.args(options.adopt.then_some("--adopt"));
+        up.args((!options.keep).then(|| format!("--owner={}", std::process::id())));
+        up.text()?;
+        lab.is_kept = options.keep;
+        lab.variables = serde_json::from_value(lab.command(&["env", "--json"]).json()?)?;
+        Ok(lab)
+    }
+
+    pub fn down(&self) -> Result<()> {
+        self.run(&["down"])
+    }
+
+    pub fn run(&self, arguments: &[&str]) -> Result<()> {
+        self.command(arguments).text().map(drop)
+    }
+
+    pub fn fault(&self, fault: &str) -> Result<()> {
+        self.command(&["fault", "add"]).args(fault.split(' ')).text().map(drop)
+    }
+
+    pub fn clear_faults(&self) -> Result<()> {
+        self.run(&["fault", "clear"])
+    }
+
+    pub fn list(&self, what: &str) -> Result<Vec<Value>> {
+        self.command(&[what]).list()
+    }
+
+    /// Runs a shell script in a node.
+    pub fn shell(&self, instance: &str, script: &str) -> Result<String> {
+        self.command(&["exec", instance, "--", "sh", "-ec", script]).text()
+    }
+
+    /// A program whose only AWS, and only network, is this lab.
+    pub fn client(&self, program: &Path) -> Command {
+        let mut command = Command::new(program);
+        command.env_clear().envs(&self.variables).env("HOME", &self.folder);
+        command
+    }
+
+    /// The running instances, and the group of each.
+    pub fn running(&self) -> Result<BTreeMap<String, String>> {
+        let instances = self.list("instances")?.into_iter().filter(|instance| instance["state"] == "running");
+        Ok(instances.map(|instance| (text(&instance["id"]), text(&instance["tags"]["berth:group"]))).collect())
+    }
+
+    pub fn instance(&self, group: &str) -> Result<String> {
+        let found = self.running()?.into_iter().find(|(_, its_group)| its_group == group);
+        Ok(found.with_context(|| format!("{group} has no running instance"))?.0)
+    }
+
+    pub fn part_of_berth(&self, what: &str, name: &str) -> Result<Value> {
+        let found = self.list(what)?.into_iter().find(|part| part["tags"]["berth:name"] == name);
+        found.with_context(|| format!("none of the {what} is {name}'s"))
+    }
+
+    pub fn berth(&self, name: &str) -> Result<Berth> {
+        let (volume, address) = (self.part_of_berth("volumes", name)?, self.part_of_berth("addresses", name)?);
+        ensure!(volume["holder"] == address["holder"], "the berth is split: {volume} and {address}");
+        Ok(Berth { volume: text(&volume["id"]), address: text(&address["ip"]), holder: text(&volume["holder"]) })
+    }
+
+    pub fn stack(&self, name: &str) -> Result<Value> {
+        self.list("stacks")?.into_iter().find(|stack| stack["name"] == name).with_context(|| format!("no stack {name}"))
+    }
+
+    /// What an instance has asked of AWS, metadata aside.
+    pub fn calls_by(&self, instance: &str) -> Result<Vec<Value>> {
+        Ok(self
+            .list("calls")?
+            .into_iter()
+            .filter(|call| call["caller"] == instance && call["service"] != "imds")
+            .collect())
+    }
+
+    fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(built("berth-lab"));
+        command.arg("--dir").arg(self.folder.join("lab")).args(arguments);
+        command
+    }
+}
+
+impl Drop for Lab {
+    fn drop(&mut self) {
+        if !self.is_kept
+            && let Err(error) = self.down()
+        {
+            eprintln!("the lab did not go down: {error:#}");
+        }
+    }
+}

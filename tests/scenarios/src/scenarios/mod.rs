@@ -1,0 +1,45 @@
+//! The scenarios. Each has a lab of its own.
+
+pub mod demo;
+
+mod changes;
+mod failures;
+mod kube_aws;
+mod rough_weather;
+mod templates;
+
+use anyhow::Result;
+
+pub enum Outcome {
+    Passed,
+    Skipped(String),
+}
+
+pub struct Scenario {
+    pub name: &'static str,
+    pub shows: &'static str,
+    /// Runs under `make test-slow`, not `make test`.
+    pub is_slow: bool,
+    pub run: fn() -> Result<Outcome>,
+}
+
+const fn quick(name: &'static str, run: fn() -> Result<Outcome>, shows: &'static str) -> Scenario {
+    Scenario { name, shows, is_slow: false, run }
+}
+
+const fn slow(name: &'static str, run: fn() -> Result<Outcome>, shows: &'static str) -> Scenario {
+    Scenario { name, shows, is_slow: true, run }
+}
+
+pub const ALL: [Scenario; 10] = [
+    quick("templates", templates::run, "templates pass cfn-lint, and rendering is repeatable"),
+    quick("demo", demo::example, "the example comes up, and etcd outlives an instance"),
+    quick("changes", changes::run, "no change rolls nothing, one change rolls one pool, and reboots need no AWS"),
+    quick("kube-aws", kube_aws::run, "a kube-aws file comes up on a stock image, with an Elastic IP"),
+    quick("denied-kms", failures::denied_kms, "a node denied KMS fails its stack, and apply says why"),
+    quick("held-volume", failures::held_volume, "a volume that stays held fails its stack, and apply says why"),
+    quick("foreign-volume", failures::foreign_volume, "a volume with another filesystem is left as it was"),
+    slow("lost-data", failures::lost_data, "a member without its data holds, and never founds a second cluster"),
+    slow("sick-worker", failures::sick_worker, "a worker that fails with no stack waiting has itself replaced"),
+    slow("rough-weather", rough_weather::run, "three Elastic IP members boot through throttling and lost replies"),
+];
