@@ -10,6 +10,8 @@ use crate::sandbox::Sandbox;
 fn a_new_file_is_valid_and_previews_without_a_lock_or_aws() {
     let sandbox = Sandbox::with_file();
     assert_eq!(sandbox.run("validate").says(0, "cluster.yaml is valid").stdout, "");
+    let summary = serde_json::json!({ "valid": true, "cluster": "demo", "region": "eu-west-1", "diagnostics": [] });
+    assert_eq!(sandbox.run("validate --json").json(), summary);
     let listed = sandbox.run("render --out out --preview --json").says(0, "cannot be deployed").json();
 
     let mut tree = sandbox.tree("out");
