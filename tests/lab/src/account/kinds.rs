@@ -57,7 +57,7 @@ const fn schema(kind: Kind, name: &'static str, [required, fixed, mutable, attri
 const SCHEMAS: &[Schema] = &[
     // Required, fixed, mutable, attributes.
     schema(Kind::Bucket, "AWS::S3::Bucket", ["", "BucketName",
-        "BucketEncryption PublicAccessBlockConfiguration OwnershipControls Tags", "Arn"]),
+        "BucketEncryption PublicAccessBlockConfiguration OwnershipControls VersioningConfiguration Tags", "Arn"]),
     schema(Kind::Key, "AWS::KMS::Key", ["", "", "Description EnableKeyRotation KeyPolicy PendingWindowInDays Tags", "Arn KeyId"]),
     schema(Kind::Alias, "AWS::KMS::Alias", ["AliasName TargetKeyId", "AliasName", "TargetKeyId", ""]),
     schema(Kind::Vpc, "AWS::EC2::VPC", ["CidrBlock", "CidrBlock",
@@ -104,6 +104,7 @@ const NESTED: &[(&str, &str)] = &[
     ("Tags", "Key Value PropagateAtLaunch"),
     ("LaunchTemplateData", "ImageId InstanceType KeyName UserData IamInstanceProfile SecurityGroupIds NetworkInterfaces \
         BlockDeviceMappings MetadataOptions TagSpecifications"),
+    ("VersioningConfiguration", "Status"),
     ("IamInstanceProfile", "Arn Name"),
     ("NetworkInterfaces", "DeviceIndex Groups AssociatePublicIpAddress DeleteOnTermination"),
     ("BlockDeviceMappings", "DeviceName Ebs"),

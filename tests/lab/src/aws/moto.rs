@@ -82,10 +82,14 @@ impl Moto {
         Ok(keys[id].clone())
     }
 
-    pub async fn ensure_bucket(&self, name: &str) -> Result<()> {
+    pub async fn ensure_bucket(&self, name: &str, versioned: bool) -> Result<()> {
         let mut buckets = self.buckets.lock().await;
         if !buckets.contains(name) {
             s3(self.request("s3", Method::PUT, &format!("/{name}"))).await?;
+            if versioned {
+                let setting = "<VersioningConfiguration><Status>Enabled</Status></VersioningConfiguration>";
+                s3(self.request("s3", Method::PUT, &format!("/{name}?versioning")).body(setting)).await?;
+            }
             buckets.insert(name.into());
         }
         Ok(())

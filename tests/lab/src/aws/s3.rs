@@ -62,7 +62,9 @@ pub async fn answer(call: &Call) -> Result<Response> {
     }
 
     let moto = &call.lab.moto;
-    moto.ensure_bucket(bucket).await?;
+    let versioned =
+        call.lab.account().get(Kind::Bucket, bucket)?.properties["VersioningConfiguration"]["Status"] == "Enabled";
+    moto.ensure_bucket(bucket, versioned).await?;
     let conditional = headers.contains_key("if-match") || headers.contains_key("if-none-match");
     let _turn = if conditional { Some(moto.conditional_write.lock().await) } else { None };
     let request =

@@ -75,7 +75,9 @@ pub fn write_layers(folder: &Folder, settings: &Settings) -> Result<()> {
     baked.make_executable("usr/bin/berth-agent")?;
     for unit in fs::read_dir(&settings.units).with_context(|| format!("reading {}", settings.units.display()))? {
         let unit = unit?;
-        baked.copy(&format!("{UNITS}/{}", unit.file_name().display()), &unit.path())?;
+        if unit.path().is_file() {
+            baked.copy(&format!("{UNITS}/{}", unit.file_name().display()), &unit.path())?;
+        }
     }
     baked.enable("berth-boot.service", "multi-user.target")?;
     baked.write("etc/cloud/cloud-init.disabled", "")?;

@@ -73,8 +73,8 @@ impl Operation {
 
     pub(super) async fn roll(&self, logical: &str, deployed: &Deployed) -> Result<()> {
         let policy = &deployed.definition["UpdatePolicy"]["AutoScalingRollingUpdate"];
-        let (group, count) =
-            (self.lab.account().get(Kind::Group, &deployed.id)?.clone(), self.outdated(&deployed.id)?.len());
+        let group = self.lab.account().get(Kind::Group, &deployed.id)?.clone();
+        let count = self.outdated(&group.id)?.len();
         if policy.is_null() || count == 0 {
             return Ok(());
         }
