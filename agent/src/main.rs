@@ -1,6 +1,7 @@
 //! berth-agent: takes an EC2 instance from its user-data to a healthy member of its cluster.
 
 mod aws;
+mod berth;
 mod boot;
 mod commands;
 mod host;
@@ -27,6 +28,8 @@ use crate::{
 enum Command {
     /// Boot this instance. berth-boot.service runs this
     Boot,
+    /// Take a free tagged volume in this zone, and its address, on any instance
+    Claim(commands::claim::Args),
     /// Print the steps of a boot, and run nothing
     Plan {
         #[command(flatten)]
@@ -71,6 +74,7 @@ async fn run(command: Command) -> Result<ExitCode> {
         Command::Plan { sources, json } => commands::preview::plan(&sources, json)?,
         Command::Render { sources, root } => commands::preview::render(&sources, &root)?,
         Command::Signal { outcome } => commands::signal::run(outcome).await?,
+        Command::Claim(args) => commands::claim::run(args).await?,
         Command::Install => commands::install::run().await?,
     }
     Ok(ExitCode::SUCCESS)

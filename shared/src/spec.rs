@@ -116,6 +116,17 @@ pub enum AddressKind {
     Eip,
 }
 
+impl AddressKind {
+    pub const ALL: [Self; 2] = [Self::Eni, Self::Eip];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Eni => "eni",
+            Self::Eip => "eip",
+        }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Controller {
@@ -199,6 +210,8 @@ pub enum Filesystem {
 }
 
 impl Filesystem {
+    pub const ALL: [Self; 2] = [Self::Ext4, Self::Xfs];
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Ext4 => "ext4",

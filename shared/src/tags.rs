@@ -10,3 +10,9 @@ pub const GROUP: &str = "berth:group";
 pub const NAME: &str = "berth:name";
 /// Set by the agent once a volume has a filesystem. Such a volume is never formatted again.
 pub const FORMATTED: &str = "berth:formatted";
+
+/// Reads `KEY=VALUE` from a command line.
+pub fn parse(text: &str) -> Result<(String, String), &'static str> {
+    let pair = text.split_once('=').filter(|(key, value)| !key.is_empty() && !value.is_empty());
+    pair.map(|(key, value)| (key.to_owned(), value.to_owned())).ok_or("write it as KEY=VALUE")
+}

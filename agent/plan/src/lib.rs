@@ -3,6 +3,7 @@
 //! [`plan`] turns a node's spec and facts into a graph of steps. [`decide`] holds the choices that
 //! can only be made while a step runs, from what it has observed.
 
+pub mod claim;
 pub mod decide;
 pub mod facts;
 pub mod paths;

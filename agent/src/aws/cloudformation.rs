@@ -1,7 +1,6 @@
 //! CloudFormation: tells a group's stack how the boot went.
 
 use aws_sdk_cloudformation::{Client, types::ResourceSignalStatus};
-use berth_shared::user_data::Launch;
 
 use super::{Aws, failed};
 use crate::problem::{Problem, Result};
@@ -31,14 +30,14 @@ impl Delivery {
 }
 
 impl Aws {
-    pub async fn signal(&self, launch: &Launch, instance_id: &str, signal: Signal) -> Result<Delivery> {
+    pub async fn signal(&self, stack: &str, resource: &str, unique_id: &str, signal: Signal) -> Result<Delivery> {
         let status = match signal {
             Signal::Success => ResourceSignalStatus::Success,
             Signal::Failure => ResourceSignalStatus::Failure,
         };
-        let request = Client::new(&self.0).signal_resource().stack_name(&launch.stack).unique_id(instance_id);
-        let reply = request.logical_resource_id(&launch.resource).status(status).send().await;
-        match reply.map_err(failed(&format!("signalling stack {}", launch.stack))) {
+        let request = Client::new(&self.0).signal_resource().stack_name(stack).unique_id(unique_id);
+        let reply = request.logical_resource_id(resource).status(status).send().await;
+        match reply.map_err(failed(&format!("signalling stack {stack}"))) {
             Ok(_) => Ok(Delivery::Delivered),
             Err(problem) => harmless(&problem).ok_or(problem),
         }

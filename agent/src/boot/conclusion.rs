@@ -20,8 +20,10 @@ pub async fn conclude(instance: &Instance, progress: &Progress, succeeded: bool,
     let Instance { aws, store, launch, facts, .. } = instance;
     if store.get().signal.is_none() {
         let signal = if succeeded { Signal::Success } else { Signal::Failure };
-        let delivery =
-            retry_for(SIGNAL_PATIENCE, async || aws.signal(launch, &facts.instance_id, signal).await).await?;
+        let delivery = retry_for(SIGNAL_PATIENCE, async || {
+            aws.signal(&launch.stack, &launch.resource, &facts.instance_id, signal).await
+        })
+        .await?;
         store.update(|state| state.signal = Some(delivery))?;
         progress.say(delivery.describe(signal, &launch.stack));
     }

@@ -1,16 +1,18 @@
 //! Which instance this is, and what it was launched to be.
 
-use std::{path::Path, time::Duration};
+use std::{fs, path::Path, time::Duration};
 
-use berth_plan::facts::Facts;
+use berth_plan::{facts::Facts, paths};
 use berth_shared::{report::BootKind, user_data::Launch};
 
 use super::state::Store;
 use crate::{
     aws::{Aws, imds::Imds, s3::Bucket},
-    problem::{Problem, Result, retry_for},
+    host::files,
+    problem::{Context, Problem, Result, retry_for},
 };
 
+const STATE: &str = "/var/lib/berth/node.json";
 /// systemd-resolved's list of the servers behind its stub.
 const UPSTREAM_RESOLV_CONF: &str = "/run/systemd/resolve/resolv.conf";
 
@@ -25,23 +27,36 @@ pub struct Instance {
 }
 
 impl Instance {
-    /// With the metadata service down, a node that has booted before is the node that it was.
     pub async fn identify() -> Result<Self> {
-        let root = Path::new("/");
         let imds = Imds::from_environment()?;
-        let saved = Store::saved(root)?;
-        let patience = Duration::from_secs(if saved.is_some() { 10 } else { 120 });
-        let store = match (read_metadata(&imds, patience).await, saved) {
-            (Ok((facts, user_data)), saved) => Store::for_instance(root, saved, facts, user_data)?,
-            (Err(_), Some(saved)) => saved,
-            (Err(problem), None) => return Err(problem),
-        };
+        let store = recall(&imds, Path::new(STATE), forget_secrets).await?;
         let state = store.get().clone();
         let launch = parse(&state.user_data)?;
         let boot = if state.provisioned_with == Some(launch.bundle) { BootKind::Reboot } else { BootKind::First };
         let aws = Aws::new(&state.facts.region, imds.clone()).await;
         Ok(Self { bucket: aws.bucket(&launch.bucket), facts: state.facts, launch, boot, store, imds, aws })
     }
+}
+
+/// With the metadata service down, a node that has booted before is the node that it was.
+pub async fn recall(imds: &Imds, path: &Path, forget: impl FnOnce() -> Result<()>) -> Result<Store> {
+    let saved = Store::saved(path)?;
+    let patience = Duration::from_secs(if saved.is_some() { 10 } else { 120 });
+    match (read_metadata(imds, patience).await, saved) {
+        (Ok((facts, user_data)), saved) => Store::for_instance(path, saved, facts, user_data, forget),
+        (Err(_), Some(saved)) => Ok(saved),
+        (Err(problem), None) => Err(problem),
+    }
+}
+
+fn forget_secrets() -> Result<()> {
+    for file in [&paths::config("kubelet.kubeconfig"), paths::ETCD_SERVERS] {
+        files::if_present(fs::remove_file(file)).context(format!("removing {file}"))?;
+    }
+    for folder in [paths::PKI, paths::KUBELET_PKI] {
+        files::if_present(fs::remove_dir_all(folder)).context(format!("removing {folder}"))?;
+    }
+    Ok(())
 }
 
 pub async fn read_metadata(imds: &Imds, patience: Duration) -> Result<(Facts, String)> {

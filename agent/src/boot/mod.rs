@@ -41,7 +41,8 @@ const PRELUDE: Duration = Duration::from_secs(120);
 const REPORT_WAIT: Duration = Duration::from_secs(5);
 
 pub async fn run() -> Result<ExitCode> {
-    let _only_one = lock()?;
+    let lock = lock_file("boot")?;
+    lock.try_lock().context("another boot is running").remedy("follow it with `berth-agent status --wait`")?;
     let earlier = files::read_document::<Report>(CURRENT_REPORT).ok().flatten();
     let progress = Progress::new(earlier.and_then(|report| report.failure));
     let mut sinks = Sinks::default();
@@ -88,13 +89,10 @@ pub async fn run() -> Result<ExitCode> {
     Ok(if succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-/// Released when this process ends, or hands over.
-fn lock() -> Result<File> {
-    let path = format!("{}/boot.lock", paths::RUN);
-    let file =
-        fs::create_dir_all(paths::RUN).and_then(|()| File::create(&path)).context(&path).remedy("run it as root")?;
-    file.try_lock().context("another boot is running").remedy("follow it with `berth-agent status --wait`")?;
-    Ok(file)
+/// A lock on it is released when this process ends, or hands over.
+pub fn lock_file(name: &str) -> Result<File> {
+    let path = format!("{}/{name}.lock", paths::RUN);
+    fs::create_dir_all(paths::RUN).and_then(|()| File::create(&path)).context(&path).remedy("run it as root")
 }
 
 async fn prelude(instance: &Instance, progress: &Progress) -> Result<NodeSpec, Failure> {

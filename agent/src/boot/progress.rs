@@ -115,7 +115,7 @@ impl StepLog<'_> {
     pub fn time_out(&self) -> Failure {
         let obstacle = self.obstacle.take().unwrap_or_else(|| Problem::fatal("it did not finish"));
         let cause = format!("gave up after {} s: {}", self.progress.started.elapsed().as_secs(), obstacle.cause);
-        self.fail(Problem { cause, ..obstacle }.remedy("raise createTimeout if this is only slow"))
+        self.fail(Problem { cause, ..obstacle }.remedy("allow more time if this is only slow"))
     }
 
     pub fn cancel(&self) {

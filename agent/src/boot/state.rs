@@ -3,12 +3,11 @@
 use std::{
     cell::{Ref, RefCell},
     collections::BTreeSet,
-    fs,
     net::Ipv4Addr,
     path::{Path, PathBuf},
 };
 
-use berth_plan::{facts::Facts, paths};
+use berth_plan::facts::Facts;
 use berth_shared::{digest::Digest, versioned::Versioned};
 use ipnet::Ipv4Net;
 use serde::{Deserialize, Serialize};
@@ -19,7 +18,7 @@ use crate::{
         ec2::{Interface, Volume},
     },
     host::files,
-    problem::{Context, Result},
+    problem::Result,
 };
 
 #[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
@@ -62,20 +61,26 @@ pub struct Store {
 }
 
 impl Store {
-    pub fn saved(root: &Path) -> Result<Option<Self>> {
-        let path = Self::path(root);
-        Ok(files::read_document(&path)?.map(|state| Self { path, state: RefCell::new(state) }))
+    pub fn saved(path: &Path) -> Result<Option<Self>> {
+        Ok(files::read_document(path)?.map(|state| Self { path: path.into(), state: RefCell::new(state) }))
     }
 
-    /// A root volume that was copied from another instance keeps none of that one's claims or secrets.
-    pub fn for_instance(root: &Path, saved: Option<Self>, facts: Facts, user_data: String) -> Result<Self> {
+    /// A root volume that was copied from another instance keeps none of that one's claims. `forget` removes
+    /// whatever else was that instance's, and runs first, so that the next boot notices a kill half-way.
+    pub fn for_instance(
+        path: &Path,
+        saved: Option<Self>,
+        facts: Facts,
+        user_data: String,
+        forget: impl FnOnce() -> Result<()>,
+    ) -> Result<Self> {
         let store = match saved {
             Some(store) if store.get().facts.instance_id == facts.instance_id => store,
             other => {
                 if other.is_some() {
-                    forget(root)?;
+                    forget()?;
                 }
-                Self { path: Self::path(root), state: RefCell::default() }
+                Self { path: path.into(), state: RefCell::default() }
             }
         };
         store.update(|state| (state.facts, state.user_data) = (facts, user_data))?;
@@ -91,24 +96,6 @@ impl Store {
         change(&mut self.state.borrow_mut());
         files::write(&self.path, self.get().to_json(), files::PRIVATE).map(drop)
     }
-
-    fn path(root: &Path) -> PathBuf {
-        under(root, paths::STATE).join("node.json")
-    }
-}
-
-/// The state goes last, so that a kill half-way is noticed by the next boot.
-fn forget(root: &Path) -> Result<()> {
-    let kubeconfig = under(root, &paths::config("kubelet.kubeconfig"));
-    files::if_present(fs::remove_file(&kubeconfig)).context(kubeconfig.display())?;
-    for folder in [paths::PKI, paths::KUBELET_PKI, paths::STATE] {
-        files::if_present(fs::remove_dir_all(under(root, folder))).context(format!("removing {folder}"))?;
-    }
-    Ok(())
-}
-
-fn under(root: &Path, path: &str) -> PathBuf {
-    root.join(path.trim_start_matches('/'))
 }
 
 #[cfg(test)]
@@ -118,13 +105,13 @@ mod tests {
     // BOOT-1, BOOT-2
     #[test]
     fn state_and_secrets_last_as_long_as_the_instance_id() {
-        let root = tempfile::tempdir().unwrap();
-        let root = root.path();
+        let folder = tempfile::tempdir().unwrap();
+        let (path, key) = (folder.path().join("node.json"), folder.path().join("key"));
         let boot = |id: &str| {
             let facts = Facts { instance_id: id.into(), ..Facts::default() };
-            Store::for_instance(root, Store::saved(root).unwrap(), facts, String::new()).unwrap()
+            let forget = || Ok(std::fs::remove_file(&key)?);
+            Store::for_instance(&path, Store::saved(&path).unwrap(), facts, String::new(), forget).unwrap()
         };
-        let key = under(root, &paths::leaf("etcd-member"));
         boot("i-1").update(|state| state.served_volume = Some("vol-1".into())).unwrap();
         files::write(&key, "key", files::PRIVATE).unwrap();
 

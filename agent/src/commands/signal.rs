@@ -12,6 +12,9 @@ pub async fn run(signal: Signal) -> Result<()> {
     let (facts, user_data) = identity::read_metadata(&imds, SIGNAL_PATIENCE).await?;
     let launch = identity::parse(&user_data)?;
     let aws = Aws::new(&facts.region, imds).await;
-    let delivery = retry_for(SIGNAL_PATIENCE, async || aws.signal(&launch, &facts.instance_id, signal).await).await?;
+    let delivery = retry_for(SIGNAL_PATIENCE, async || {
+        aws.signal(&launch.stack, &launch.resource, &facts.instance_id, signal).await
+    })
+    .await?;
     print(delivery.describe(signal, &launch.stack) + "\n")
 }

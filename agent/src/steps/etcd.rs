@@ -28,7 +28,7 @@ const UNTOUCHED: &str =
 
 impl Node<'_> {
     pub(super) async fn clear_for_founding(&self, log: &StepLog<'_>, link: &str) -> Result<()> {
-        let volume = self.berth_volume()?;
+        let volume = self.berth.volume()?;
         if block::contents(link).await.context(&volume.id)? == Contents::Blank && !volume.formatted {
             log.retry(Pace::Remote, async || self.verdict(None, false, None).await).await?;
             log.note("blank, and a founder's");
@@ -39,7 +39,7 @@ impl Node<'_> {
     pub(super) async fn admit_member(&self, log: &StepLog<'_>) -> Result<()> {
         let stamp: Option<Stamp> = files::read_document(paths::ETCD_STAMP).remedy(UNTOUCHED)?;
         let has_data = has_write_ahead_log().context(format!("reading {}", paths::ETCD_DATA)).remedy(UNTOUCHED)?;
-        let host = self.berth_host()?;
+        let host = self.berth.host()?;
         let attempt = async || {
             let founding = self.verdict(stamp.as_ref(), has_data, Some(&host)).await?;
             if let Some(founding) = &founding {
@@ -58,9 +58,9 @@ impl Node<'_> {
 
     /// From here on this member may start only on its data.
     pub(super) fn settle_member(&self) -> Result<()> {
-        let volume = self.berth_volume()?;
+        let volume = self.berth.volume()?;
         self.instance.store.update(|state| state.served_volume = Some(volume.id))?;
-        files::write(paths::ETCD_ADMISSION, member::environment(&self.berth_host()?, None), files::PUBLIC).map(drop)
+        files::write(paths::ETCD_ADMISSION, member::environment(&self.berth.host()?, None), files::PUBLIC).map(drop)
     }
 
     pub(super) async fn find_etcd(&self, log: &StepLog<'_>, probe: &Probe) -> Result<()> {
@@ -94,7 +94,7 @@ impl Node<'_> {
     /// `None` to start on the data that is there.
     async fn verdict(&self, stamp: Option<&Stamp>, has_data: bool, host: Option<&str>) -> Result<Option<Founding>> {
         let record = self.record().await;
-        let volume_id = self.berth_volume()?.id;
+        let volume_id = self.berth.volume()?.id;
         let verdict = member::admit(Situation {
             cluster_id: &self.spec.cluster_id,
             member: &self.instance.launch.group,

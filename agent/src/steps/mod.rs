@@ -2,8 +2,6 @@
 
 pub mod packages;
 
-mod berth;
-mod disks;
 mod etcd;
 mod kubernetes;
 mod secrets;
@@ -15,9 +13,11 @@ use berth_plan::step::{Action, File};
 use berth_shared::{
     sealed::Secret,
     spec::{NodeSpec, UnitCommand},
+    tags,
 };
 
 use crate::{
+    berth::{Berth, disks},
     boot::{identity::Instance, progress::StepLog},
     host::{blocking, files, programs, systemd::Systemd},
     problem::{Pace, Result},
@@ -26,13 +26,18 @@ use crate::{
 pub struct Node<'a> {
     instance: &'a Instance,
     spec: &'a NodeSpec,
+    berth: Berth<'a>,
     pub systemd: Systemd,
     secrets: OnceCell<BTreeMap<String, Secret>>,
 }
 
 impl<'a> Node<'a> {
     pub async fn new(instance: &'a Instance, spec: &'a NodeSpec) -> Result<Self> {
-        Ok(Self { instance, spec, systemd: Systemd::connect().await?, secrets: OnceCell::new() })
+        let Instance { aws, imds, facts, store, launch, .. } = instance;
+        // By the cluster's id, so that what an earlier cluster of this name left behind is never taken.
+        let tags = vec![(tags::CLUSTER_ID, spec.cluster_id.as_str()), (tags::GROUP, launch.group.as_str())];
+        let berth = Berth { aws, imds, facts, store, tags };
+        Ok(Self { instance, spec, berth, systemd: Systemd::connect().await?, secrets: OnceCell::new() })
     }
 
     pub async fn act(&self, action: &Action, log: &StepLog<'_>) -> Result<()> {
@@ -44,10 +49,10 @@ impl<'a> Node<'a> {
             Action::WriteSecrets(secrets) => self.write_secrets(secrets),
             Action::IssueCertificates(certificates) => self.issue_certificates(log, certificates),
 
-            Action::ClaimVolume { link } => self.claim_volume(log, link).await,
-            Action::ClaimAddress(kind) => self.claim_address(log, *kind).await,
+            Action::ClaimVolume { link } => self.berth.claim_volume(log, link).await,
+            Action::ClaimAddress(kind) => self.berth.claim_address(log, *kind).await,
             Action::FindDisk { device, link } => disks::find(log, device, link).await,
-            Action::PrepareDisk(disk) => self.prepare_disk(log, disk).await,
+            Action::PrepareDisk(disk) => self.berth.prepare_disk(log, disk).await,
             Action::GrowFilesystem { link } => disks::grow(log, link).await,
 
             Action::ReloadUnits { enable } => self.reload_units(enable).await,

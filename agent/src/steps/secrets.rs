@@ -46,7 +46,7 @@ impl Node<'_> {
         for Certificate { path, authority, leaf, names_berth } in certificates {
             let mut leaf = leaf.clone();
             if *names_berth {
-                leaf.hosts.push(self.berth_host()?);
+                leaf.hosts.push(self.berth.host()?);
             }
             if files::read(path)?.map(Secret::new).is_some_and(|pem| leaf.is_met_by(pem.expose(), now)) {
                 continue;

@@ -1,5 +1,7 @@
 //! Which volume or address to take. One that has another holder is waited for, never taken.
 
+use berth_shared::digest::Digest;
+
 /// A volume, interface or Elastic IP that carries the berth's tags, as EC2 describes it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Candidate {
@@ -28,11 +30,12 @@ pub enum Claim {
 
 pub fn choose(candidates: &[Candidate], instance_id: &str) -> Claim {
     let ours = Hold::By(instance_id.to_owned());
-    let first = |hold: &Hold| candidates.iter().position(|candidate| candidate.hold == *hold);
-    if let Some(index) = first(&ours) {
+    if let Some(index) = candidates.iter().position(|candidate| candidate.hold == ours) {
         return Claim::Held(index);
     }
-    if let Some(index) = first(&Hold::Free) {
+    // Each instance has its own order of preference, so that those that boot together seldom collide.
+    let free = candidates.iter().enumerate().filter(|(_, candidate)| candidate.hold == Hold::Free);
+    if let Some((index, _)) = free.min_by_key(|(_, free)| Digest::of(format!("{instance_id} {}", free.id).as_bytes())) {
         return Claim::Take(index);
     }
     let obstacle = |Candidate { id, hold }: &Candidate| match hold {
@@ -68,6 +71,14 @@ mod tests {
             choose_from(&[held, Hold::Busy("creating".into())]),
             Claim::Wait("vol-0 is held by i-old; vol-1 is creating".into())
         );
+    }
+
+    #[test]
+    fn instances_that_boot_together_try_different_ones_first() {
+        let free: Vec<_> = (0..9).map(|index| Candidate { id: format!("vol-{index}"), hold: Hold::Free }).collect();
+        let choices: std::collections::BTreeSet<_> =
+            (0..9).map(|n| format!("{:?}", choose(&free, &format!("i-{n}")))).collect();
+        assert!(choices.len() > 3, "{choices:?}");
     }
 
     // NET-3

@@ -5,17 +5,17 @@ use berth_plan::{
     step::{Disk, DiskOrigin},
 };
 
-use super::Node;
+use super::Berth;
 use crate::{
-    boot::{identity::Instance, progress::StepLog},
+    boot::progress::StepLog,
     host::{block, files, programs},
     problem::{Context, Pace, Problem, Result},
 };
 
-impl Node<'_> {
-    pub(super) async fn prepare_disk(&self, log: &StepLog<'_>, disk: &Disk) -> Result<()> {
-        let Instance { aws, store, .. } = self.instance;
-        let volume = (disk.origin == DiskOrigin::Berth).then(|| self.berth_volume()).transpose()?;
+impl Berth<'_> {
+    pub async fn prepare_disk(&self, log: &StepLog<'_>, disk: &Disk) -> Result<()> {
+        let Self { aws, store, .. } = self;
+        let volume = (disk.origin == DiskOrigin::Berth).then(|| self.volume()).transpose()?;
         let name = volume.as_ref().map_or(&disk.link, |volume| &volume.id);
         let history = History {
             snapshot: volume.as_ref().and_then(|volume| volume.snapshot.clone()),

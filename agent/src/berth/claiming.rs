@@ -3,10 +3,10 @@
 use berth_plan::decide::claim::{Candidate, Claim, choose};
 use berth_shared::{etcd::elastic_ip_host, spec::AddressKind, tags};
 
-use super::Node;
+use super::Berth;
 use crate::{
     aws::ec2::{Tags, Volume},
-    boot::{identity::Instance, progress::StepLog, state::Address},
+    boot::{progress::StepLog, state::Address},
     host::{
         block::{self, Devices},
         files,
@@ -25,10 +25,9 @@ const RACES: [&str; 6] = [
     "VolumeInUse",
 ];
 
-impl Node<'_> {
-    pub(super) async fn claim_volume(&self, log: &StepLog<'_>, link: &str) -> Result<()> {
-        let Instance { aws, facts, store, .. } = self.instance;
-        let tags = self.berth_tags();
+impl Berth<'_> {
+    pub async fn claim_volume(&self, log: &StepLog<'_>, link: &str) -> Result<()> {
+        let Self { aws, facts, store, tags, .. } = self;
         let remembered = store.get().volume.clone();
         let attempt = async || {
             // A reboot finds its volume without EC2.
@@ -38,7 +37,7 @@ impl Node<'_> {
                 return Ok(volume.clone());
             }
             let attach = async |id: &str| aws.attach_volume(id, &facts.instance_id).await;
-            self.claim("volume", &tags, aws.volumes(&facts.zone, &tags).await?, attach).await
+            self.claim("volume", tags, aws.volumes(&facts.zone, tags).await?, attach).await
         };
         let volume = log.retry(Pace::Remote, attempt).await?;
 
@@ -50,8 +49,8 @@ impl Node<'_> {
         store.update(|state| state.volume = Some(volume))
     }
 
-    pub(super) async fn claim_address(&self, log: &StepLog<'_>, kind: AddressKind) -> Result<()> {
-        let store = &self.instance.store;
+    pub async fn claim_address(&self, log: &StepLog<'_>, kind: AddressKind) -> Result<()> {
+        let store = self.store;
         let remembered = store.get().address.clone();
         let address = match (remembered, kind) {
             (Some(address), _) => address,
@@ -64,27 +63,27 @@ impl Node<'_> {
             Link::wait_for(&interface.mac).await?.configure(interface.ip, *subnet).await.context(&interface.id)?;
         }
         store.update(|state| state.address = Some(address))?;
-        log.note(self.berth_host()?);
+        log.note(self.host()?);
         Ok(())
     }
 
-    pub(super) fn berth_volume(&self) -> Result<Volume> {
-        self.instance.store.get().volume.clone().ok_or_else(|| Problem::fatal("no volume has been claimed"))
+    pub fn volume(&self) -> Result<Volume> {
+        self.store.get().volume.clone().ok_or_else(|| Problem::fatal("no volume has been claimed"))
     }
 
     /// The name under which others reach this berth.
-    pub(super) fn berth_host(&self) -> Result<String> {
-        match &self.instance.store.get().address {
+    pub fn host(&self) -> Result<String> {
+        match &self.store.get().address {
             Some(Address::Interface { interface, .. }) => Ok(interface.ip.to_string()),
-            Some(Address::ElasticIp(ip)) => Ok(elastic_ip_host(*ip, &self.instance.facts.region)),
+            Some(Address::ElasticIp(ip)) => Ok(elastic_ip_host(*ip, &self.facts.region)),
             None => Err(Problem::fatal("no address has been claimed")),
         }
     }
 
     async fn claim_interface(&self, log: &StepLog<'_>) -> Result<Address> {
-        let Instance { aws, imds, facts, .. } = self.instance;
-        let berth = self.berth_volume()?.berth;
-        let tags = [self.berth_tags().as_slice(), &[(tags::NAME, &berth)]].concat();
+        let Self { aws, imds, facts, .. } = self;
+        let volume = self.volume()?;
+        let tags = self.address_tags(&volume)?;
         let attempt = async || {
             let attach = async |id: &str| aws.attach_interface(id, &facts.instance_id).await;
             self.claim("network interface", &tags, aws.interfaces(&facts.zone, &tags).await?, attach).await
@@ -95,9 +94,9 @@ impl Node<'_> {
     }
 
     async fn claim_elastic_ip(&self, log: &StepLog<'_>) -> Result<Address> {
-        let Instance { aws, imds, .. } = self.instance;
-        let berth = self.berth_volume()?.berth;
-        let tags = [self.berth_tags().as_slice(), &[(tags::NAME, &berth)]].concat();
+        let Self { aws, imds, .. } = self;
+        let volume = self.volume()?;
+        let tags = self.address_tags(&volume)?;
         // The address counts as held only when a later search shows it here.
         let associate = async |id: &str| {
             aws.associate_address(id, &imds.primary_interface_id().await?).await?;
@@ -107,9 +106,19 @@ impl Node<'_> {
         log.retry(Pace::Remote, attempt).await.map(Address::ElasticIp)
     }
 
-    /// By the cluster's id, so that what an earlier cluster of this name left behind is never taken.
-    fn berth_tags(&self) -> [(&str, &str); 2] {
-        [(tags::CLUSTER_ID, &self.spec.cluster_id), (tags::GROUP, &self.instance.launch.group)]
+    /// The volume's tags, and the name that ties an address to it.
+    fn address_tags<'t>(&'t self, volume: &'t Volume) -> Result<Vec<(&'t str, &'t str)>> {
+        if volume.berth.is_empty() {
+            return Err(Problem::fatal(format!("{} has no {} tag", volume.id, tags::NAME))
+                .remedy(format!("give each volume and its address the same {}", tags::NAME)));
+        }
+        Ok(self
+            .tags
+            .iter()
+            .copied()
+            .filter(|(key, _)| *key != tags::NAME)
+            .chain([(tags::NAME, &*volume.berth)])
+            .collect())
     }
 
     /// One round of a claim. After any doubtful reply, the next round's search shows who has it.
@@ -121,13 +130,13 @@ impl Node<'_> {
         take: impl AsyncFn(&str) -> Result<()>,
     ) -> Result<T> {
         let (candidates, mut details): (Vec<_>, Vec<_>) = found.into_iter().unzip();
-        match choose(&candidates, &self.instance.facts.instance_id) {
+        match choose(&candidates, &self.facts.instance_id) {
             Claim::Held(index) => Ok(details.swap_remove(index)),
             Claim::Take(index) => match take(&candidates[index].id).await {
                 Ok(()) => Ok(details.swap_remove(index)),
                 Err(problem) if RACES.iter().any(|code| problem.has_code(code)) => Err(problem.transient()),
                 Err(problem) if problem.patience == Patience::Brief => {
-                    Err(problem.remedy("check that the instance's role and tags are as berth made them"))
+                    Err(problem.remedy("check the instance's role, and that the instance has the berth's tags"))
                 }
                 Err(problem) => Err(problem),
             },
@@ -135,9 +144,9 @@ impl Node<'_> {
                 .remedy(format!("terminate the holder or release the {kind} from it; berth never takes one by force"))),
             Claim::NotFound => {
                 let tags: Vec<_> = tags.iter().map(|(key, value)| format!("{key}={value}")).collect();
-                let zone = &self.instance.facts.zone;
+                let zone = &self.facts.zone;
                 Err(Problem::waiting(format!("no {kind} for {zone} has the tags {}", tags.join(", ")))
-                    .remedy(format!("check that the berths stack's {kind} still exists, with its tags")))
+                    .remedy(format!("check that the {kind} exists, with those tags")))
             }
         }
     }

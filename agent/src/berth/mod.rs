@@ -1,0 +1,21 @@
+//! A berth: a tagged volume and its address, taken by this instance and made ready for use.
+
+pub mod disks;
+pub mod standalone;
+
+mod claiming;
+
+use crate::{
+    aws::{Aws, imds::Imds},
+    boot::state::Store,
+};
+
+pub struct Berth<'a> {
+    pub aws: &'a Aws,
+    pub imds: &'a Imds,
+    pub facts: &'a berth_plan::facts::Facts,
+    /// Remembers what was taken, so that a reboot needs no EC2 call.
+    pub store: &'a Store,
+    /// Any volume in this zone that has all of these may be taken.
+    pub tags: Vec<(&'a str, &'a str)>,
+}

@@ -1,0 +1,162 @@
+//! A berth on an instance that belongs to no cluster: `claim`, and the `berth:` key of cloud-config.
+
+use std::{fs::File, path::Path, time::Duration};
+
+use berth_plan::{
+    claim::{self, Readiness, Recipient, Request},
+    facts::Facts,
+    paths,
+};
+use berth_shared::{report::Failure, spec::UnitCommand, versioned::Versioned};
+use tokio::time::Instant;
+
+use super::Berth;
+use crate::{
+    aws::{Aws, cloudformation::Signal, imds::Imds},
+    boot::{
+        conclusion::SIGNAL_PATIENCE,
+        identity,
+        progress::{Progress, StepLog},
+        state::{Address, Store},
+    },
+    host::{blocking, files, programs, systemd::Systemd},
+    problem::{Context, Pace, Problem, Result, retry_for},
+};
+
+const REQUEST: &str = "/var/lib/berth/claim-request.json";
+const STATE: &str = "/var/lib/berth/claim.json";
+
+pub struct Claimant {
+    imds: Imds,
+    aws: Aws,
+    facts: Facts,
+    store: Store,
+    progress: Progress,
+    /// At a reboot the unit and cloud-config both claim, and the later one finds it done.
+    lock: File,
+}
+
+impl Claimant {
+    pub async fn new() -> Result<Self> {
+        let lock = crate::boot::lock_file("claim")?;
+        let lock = blocking(move || Ok(lock.lock().map(|()| lock)?)).await?;
+        let imds = Imds::from_environment()?;
+        // What an image's first instance asked for is not this instance's request.
+        let forget = || Ok(files::if_present(std::fs::remove_file(REQUEST)).map(drop)?);
+        let store = identity::recall(&imds, Path::new(STATE), forget).await?;
+        let facts = store.get().facts.clone();
+        let aws = Aws::new(&facts.region, imds.clone()).await;
+        Ok(Self { imds, aws, facts, store, progress: Progress::new(None), lock })
+    }
+
+    pub fn earlier_request(&self) -> Result<Request> {
+        files::read_document(REQUEST)?.ok_or_else(|| {
+            Problem::fatal("this instance has not asked for a berth").remedy("run `berth-agent claim --tag KEY=VALUE`")
+        })
+    }
+
+    pub async fn claim(&self, request: &Request) -> Result<()> {
+        let earlier: Option<Request> = files::read_document(REQUEST)?;
+        let is_other = |earlier: &Request| (&earlier.tags, earlier.address) != (&request.tags, request.address);
+        if let Some(volume) = self.store.get().volume.as_ref().filter(|_| earlier.as_ref().is_some_and(is_other)) {
+            let problem = Problem::fatal(format!(
+                "this instance holds {}, claimed with other tags or another address",
+                volume.id
+            ));
+            return Err(problem.remedy("an instance has one berth: repeat the first request, or replace the instance"));
+        }
+        files::write(REQUEST, request.to_json(), files::PUBLIC)?;
+        self.take(request).await.map_err(as_problem)
+    }
+
+    /// Returns only once the ready command has succeeded, or the time is up. The caller's own failure, if
+    /// any, is passed in so that the stack hears of it at once.
+    pub async fn conclude(&self, readiness: &Readiness, timeout_seconds: u64, so_far: Result<()>) -> Result<()> {
+        // The ready command may wait for a unit that waits for berth-claim.service.
+        self.lock.unlock()?;
+        let outcome = match (so_far, &readiness.command) {
+            (Ok(()), Some(command)) => {
+                let log = self.progress.add("ready command");
+                let attempt = async || programs::run("sh", ["-c", command]).await.map_err(Problem::transient);
+                log.run(deadline(timeout_seconds), log.retry(Pace::Remote, attempt)).await.map_err(as_problem)
+            }
+            (outcome, _) => outcome,
+        };
+        let signalled = match &readiness.signal {
+            Some(recipient) => self.signal(recipient, outcome.is_ok()).await,
+            None => Ok(()),
+        };
+        outcome.and(signalled)
+    }
+
+    async fn take(&self, request: &Request) -> Result<(), Failure> {
+        let Self { aws, imds, facts, store, progress, .. } = self;
+        let tags = request.tags.iter().map(|(key, value)| (key.as_str(), value.as_str())).collect();
+        let berth = Berth { aws, imds, facts, store, tags };
+        let deadline = deadline(request.timeout_seconds);
+
+        let log = progress.add("claim volume");
+        log.run(deadline, berth.claim_volume(&log, &Request::link())).await?;
+        if let Some(kind) = request.address {
+            let log = progress.add("claim address");
+            log.run(deadline, berth.claim_address(&log, kind)).await?;
+        }
+        if request.mount.is_some() {
+            let log = progress.add("prepare volume");
+            log.run(deadline, berth.prepare_disk(&log, &request.disk())).await?;
+        }
+        let log = progress.add("present berth");
+        log.run(deadline, present(&log, &berth, request)).await
+    }
+
+    async fn signal(&self, Recipient { stack, resource }: &Recipient, succeeded: bool) -> Result<()> {
+        if self.store.get().signal.is_none() {
+            let signal = if succeeded { Signal::Success } else { Signal::Failure };
+            let send = async || self.aws.signal(stack, resource, &self.facts.instance_id, signal).await;
+            let delivery = retry_for(SIGNAL_PATIENCE, send).await?;
+            self.progress.say(delivery.describe(signal, stack));
+            self.store.update(|state| state.signal = Some(delivery))?;
+        }
+        Ok(())
+    }
+}
+
+/// The mount, then `berth.env`, then the target.
+async fn present(log: &StepLog<'_>, berth: &Berth<'_>, request: &Request) -> Result<()> {
+    let systemd = Systemd::connect().await?;
+    let mut changed = false;
+    for file in request.units(&std::env::current_exe()?.to_string_lossy()) {
+        changed |= files::write(&file.path, &file.content, file.mode)?;
+    }
+    if changed || !Path::new(&format!("{}/multi-user.target.wants/{}", paths::UNITS, claim::TARGET)).exists() {
+        systemd.reload().await?;
+        systemd.enable(claim::TARGET, false).await?;
+    }
+    if let Some(path) = &request.mount {
+        systemd.run(UnitCommand::Start, &berth_plan::unit::mount_name(path)).await?;
+    }
+
+    let volume = berth.volume()?;
+    let address = berth.store.get().address.as_ref().map(|address| match address {
+        Address::Interface { interface, .. } => interface.ip.to_string(),
+        Address::ElasticIp(ip) => ip.to_string(),
+    });
+    log.note(&volume.id);
+    let environment = claim::environment(&[
+        ("BERTH_NAME", Some(volume.berth).filter(|name| !name.is_empty())),
+        ("BERTH_VOLUME_ID", Some(volume.id)),
+        ("BERTH_DEVICE", Some(Request::link())),
+        ("BERTH_MOUNT", request.mount.clone()),
+        ("BERTH_ADDRESS", address),
+    ]);
+    files::write(claim::ENVIRONMENT, environment, files::PUBLIC).context("presenting the berth")?;
+    systemd.start_without_waiting(claim::TARGET).await
+}
+
+fn deadline(seconds: u64) -> Instant {
+    Instant::now() + Duration::from_secs(seconds)
+}
+
+fn as_problem(Failure { step, cause, remedy }: Failure) -> Problem {
+    Problem { remedy, ..Problem::fatal(format!("{step}: {cause}")) }
+}
