@@ -108,7 +108,7 @@ impl Endpoint {
             let name = &subnet.name;
             let fix = match subnet.private {
                 true => format!("say where its traffic leaves from: --set subnets.{name}.egressCIDR=ADDRESS/32"),
-                false => "put the nodes in private subnets".to_owned(),
+                false => "keep the nodes to subnets that have `private: true`".to_owned(),
             };
             findings.error(
                 &balancer.at("apiAccessAllowedSourceCIDRs"),

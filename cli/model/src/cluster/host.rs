@@ -167,7 +167,7 @@ fn units(units: &[file::CustomUnit], path: &Path, findings: &mut Findings<'_>) -
 }
 
 fn is_managed(unit: &str) -> bool {
-    MANAGED_UNITS.contains(&unit) || unit.starts_with("berth-agent")
+    MANAGED_UNITS.contains(&unit) || unit.starts_with("berth-")
 }
 
 fn refuse_managed(unit: &str, path: &Path, findings: &mut Findings<'_>) {

@@ -42,7 +42,6 @@ pub fn json_schema() -> String {
 pub struct File {
     /// The version of this format.
     #[schemars(extend("enum" = [API_VERSION]))]
-    #[expect(dead_code, reason = "the schema admits only one value")]
     api_version: String,
     /// Starts the name of every stack. It cannot change.
     pub cluster_name: ClusterName,

@@ -57,7 +57,6 @@ pub struct SubnetName {
 #[serde(default, rename_all = "camelCase")]
 pub struct ApiEndpoint {
     /// How --set refers to it.
-    #[expect(dead_code, reason = "--set has used it before the file gets this far")]
     name: Option<Name>,
     /// The host name in kubeconfig and in the API server's certificate. Default: the load balancer's own.
     pub dns_name: Option<DnsName>,

@@ -54,7 +54,7 @@ pub fn read(file: &str, bytes: &[u8], sets: &[String]) -> Result<Reading, Diagno
     let format = detect(file, &source).map_err(|fault| Diagnostics(vec![*fault]))?;
     let mut root = match format {
         Format::Native => source,
-        Format::KubeAws => kube_aws::convert(file, &source, sets, &mut found),
+        Format::KubeAws => kube_aws::convert(file, &source, &mut found),
     };
     for setting in sets {
         set::apply(&mut root, setting, &mut found);

@@ -1,0 +1,161 @@
+//! What the stacks promise: wiring, isolation, least privilege and retention.
+
+use std::collections::BTreeMap;
+
+use berth_model::{StackKind, Value as Source};
+use berth_shared::tags;
+use serde_json::json;
+
+use super::*;
+
+fn statements(rendered: &Rendered, group: &str) -> BTreeMap<String, Value> {
+    let role = properties(rendered, group, "Role");
+    let all = role["Policies"][0]["PolicyDocument"]["Statement"].as_array().unwrap();
+    all.iter().map(|statement| (statement["Action"].as_str().unwrap().to_owned(), statement.clone())).collect()
+}
+
+fn tag<'a>(list: &'a Value, key: &str) -> Option<&'a str> {
+    list.as_array().unwrap().iter().find(|tag| tag["Key"] == key)?["Value"].as_str()
+}
+
+#[test]
+fn every_parameter_comes_from_an_earlier_stack_s_output() {
+    for file in [DEMO, EXISTING, LISTED] {
+        let rendered = preview(file, &[]);
+        let kinds: Vec<_> = rendered.stacks.iter().map(|stack| stack.kind.clone()).collect();
+        assert_eq!(kinds, cluster(file, &[]).stack_kinds());
+        for (index, stack) in rendered.stacks.iter().enumerate() {
+            assert_eq!(StackKind::from_suffix(&stack.kind.suffix()).as_ref(), Some(&stack.kind));
+            assert!(stack.tags.contains_key(tags::CLUSTER) && stack.tags.contains_key(tags::CLUSTER_ID));
+            for source in stack.parameters.values() {
+                let Source::Output { stack, key } = source else { continue };
+                let from = rendered.stacks[..index].iter().find(|earlier| earlier.name == *stack).unwrap();
+                assert!(template(&rendered, &from.kind.suffix())["Outputs"][key].is_object(), "{stack} {key}");
+            }
+        }
+    }
+}
+
+#[test]
+fn each_role_may_make_its_agent_s_calls_and_no_others() {
+    let rendered = preview(DEMO, &[]);
+    let own = |group| {
+        let mut all = statements(&rendered, group);
+        for common in ["cloudformation:SignalResource", "kms:Decrypt", "s3:GetObject", "s3:PutObject"] {
+            all.remove(common).unwrap();
+        }
+        all.into_keys().collect::<Vec<_>>().join(" ")
+    };
+    assert_eq!(own("pool-main"), "autoscaling:SetInstanceHealth");
+    assert_eq!(own("controllers"), "autoscaling:SetInstanceHealth elasticloadbalancing:DescribeTargetHealth");
+    assert_eq!(
+        own("etcd-1"),
+        "ec2:AttachNetworkInterface ec2:AttachVolume ec2:CreateTags ec2:DescribeNetworkInterfaces ec2:DescribeVolumes"
+    );
+}
+
+#[test]
+fn rights_are_scoped_by_tag_prefix_and_encryption_context() {
+    let etcd = statements(&preview(DEMO, &[]), "etcd-1");
+    for (action, statement) in &etcd {
+        assert_eq!(statement["Resource"] == "*", action.contains(":Describe"), "{action}");
+    }
+    let own = json!({ "aws:ResourceTag/berth:cluster-id": "preview", "aws:ResourceTag/berth:group": "etcd-1" });
+    for action in ["ec2:AttachVolume", "ec2:AttachNetworkInterface", "ec2:CreateTags"] {
+        assert_eq!(etcd[action]["Condition"]["StringEquals"], own);
+    }
+    assert_eq!(
+        etcd["ec2:CreateTags"]["Condition"]["ForAllValues:StringEquals"]["aws:TagKeys"],
+        json!([tags::FORMATTED])
+    );
+    assert_eq!(etcd["kms:Decrypt"]["Condition"]["StringEquals"]["kms:EncryptionContext:role"], "etcd");
+    let object = |key| json!({ "Fn::Sub": format!("arn:aws:s3:::${{Bucket}}/demo/preview/{key}") });
+    assert_eq!(etcd["s3:PutObject"]["Resource"], json!([object("reports/etcd-1/*"), object("etcd/tickets/etcd-1/*")]));
+}
+
+#[test]
+fn only_members_and_controllers_reach_etcd_and_ssh_is_closed() {
+    let network = template(&preview(DEMO, &[]), "network");
+    let rules = network["Resources"].as_object().unwrap().values().map(|resource| &resource["Properties"]);
+    let into_etcd = rules.filter(|rule| rule["GroupId"]["Fn::GetAtt"][0] == "EtcdSecurityGroup");
+    let summary =
+        |rule: &Value| json!([rule["SourceSecurityGroupId"]["Fn::GetAtt"][0], rule["FromPort"], rule["ToPort"]]);
+    assert_eq!(
+        into_etcd.map(summary).collect::<Value>(),
+        json!([["ControllerSecurityGroup", 2379, 2379], ["EtcdSecurityGroup", 2379, 2380]])
+    );
+    assert!(!network.to_string().contains(r#""FromPort":22"#));
+}
+
+#[test]
+fn a_berth_is_tagged_and_retained_and_a_root_volume_is_neither() {
+    let rendered = preview(DEMO, &[]);
+    for (stack, id) in [("berths", "Etcd2Volume"), ("base", "Bucket"), ("base", "Key")] {
+        let resource = &template(&rendered, stack)["Resources"][id];
+        assert_eq!([&resource["DeletionPolicy"], &resource["UpdateReplacePolicy"]], ["RetainExceptOnCreate", "Retain"]);
+    }
+    for id in ["Etcd2Volume", "Etcd2Interface"] {
+        let list = &properties(&rendered, "berths", id)["Tags"];
+        assert_eq!([tag(list, tags::NAME), tag(list, tags::GROUP)], [Some("etcd-2"); 2]);
+    }
+    let data = &properties(&rendered, "etcd-2", "LaunchTemplate")["LaunchTemplateData"];
+    assert_eq!(
+        data["MetadataOptions"],
+        json!({ "HttpEndpoint": "enabled", "HttpTokens": "required", "HttpPutResponseHopLimit": 1 })
+    );
+    for tagged in data["TagSpecifications"].as_array().unwrap() {
+        assert_eq!(tag(&tagged["Tags"], tags::NAME), None);
+        assert_eq!(tag(&tagged["Tags"], tags::GROUP), (tagged["ResourceType"] != "volume").then_some("etcd-2"));
+    }
+}
+
+// CFN-4, CFN-5
+#[test]
+fn default_rolls_are_possible_and_leave_the_size_alone() {
+    for (size, in_service) in [
+        ("count=1", json!(0)),
+        ("count=3", json!(2)),
+        ("count=0", Value::Null),
+        ("autoScalingGroup={minSize: 2, maxSize: 9}", json!(2)),
+    ] {
+        let rendered = preview(LISTED, &[&format!("worker.nodePools.main.{size}")]);
+        let group = &template(&rendered, "pool-main")["Resources"]["Group"];
+        assert_eq!(group["UpdatePolicy"]["AutoScalingRollingUpdate"]["MinInstancesInService"], in_service, "{size}");
+        assert!(group["Properties"]["DesiredCapacity"].is_null());
+    }
+}
+
+// PART-1
+#[test]
+fn other_partitions_get_their_own_arns() {
+    for (region, prefix) in [("cn-north-1", "arn:aws-cn:"), ("us-gov-west-1", "arn:aws-us-gov:")] {
+        let stacks = preview(DEMO, &[&format!("region={region}")]).stacks;
+        let text: String = stacks.iter().map(|stack| String::from_utf8_lossy(&stack.template)).collect();
+        assert!(text.contains(prefix) && !text.contains("arn:aws:"));
+    }
+}
+
+// SIZE-1, NOOP-2
+#[test]
+fn a_large_bundle_moves_to_the_bucket_and_still_rolls_its_group() {
+    let noise: String = (0..600u32).map(|n| berth_shared::digest::Digest::of(&n.to_be_bytes()).to_string()).collect();
+    let with = |end| preview(DEMO, &[&format!("worker.nodePools.batch.customFiles.0.content=x{noise}{end}")]);
+    let (before, after) = (with("a"), with("b"));
+    let batch = after.groups.last().unwrap();
+    assert!(!batch.bundle_is_inline && batch.user_data.len() < 16_384);
+    assert_eq!(changed(&before, &after), "pool-batch");
+    assert_ne!(properties(&before, "pool-batch", "LaunchTemplate"), properties(&after, "pool-batch", "LaunchTemplate"));
+}
+
+#[test]
+fn members_come_from_the_berths_stack_s_outputs() {
+    let outputs = template(&preview(DEMO, &["etcd.count=1"]), "berths")["Outputs"].clone();
+    let value = |key: &String| if key.ends_with("Volume") { "vol-1" } else { "203.0.113.7" }.to_owned();
+    let outputs = outputs.as_object().unwrap().keys().map(|key| (key.clone(), value(key))).collect();
+    for (identity, host) in [("eni", "203.0.113.7"), ("eip", "ec2-203-0-113-7.eu-west-1.compute.amazonaws.com")] {
+        let cluster = cluster(DEMO, &["etcd.count=1", &format!("etcd.memberIdentityProvider={identity}")]);
+        let member = &cluster.etcd_members(&outputs).unwrap()["etcd-0"];
+        assert_eq!((&*member.volume_id, &*member.host), ("vol-1", host));
+    }
+    assert!(cluster(DEMO, &[]).etcd_members(&outputs).unwrap_err().to_string().contains("Etcd1Volume"));
+}
