@@ -114,7 +114,7 @@ pub fn guard(
         _ if lost.is_empty() => return Ok(()),
         StackKind::Base => ("the cluster's bucket or key", "s3URI and kmsKeyArn"),
         StackKind::Network => ("the subnet of an etcd member's address", "etcd's subnets"),
-        _ => ("an etcd member's volume or address", "etcd's count, subnets, kind of address and volume encryption"),
+        _ => ("an etcd member's volume or address", "etcd's count, subnets and memberIdentityProvider"),
     };
     let problem = Problem::failed(format!("refused: this change would replace or remove {what}: {lost}"));
     Err(problem.remedy(format!("keep {keep} as they were; changing them takes a new cluster")))

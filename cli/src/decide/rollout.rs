@@ -11,15 +11,21 @@ pub enum Wave {
     Members(Vec<StackKind>),
 }
 
-/// `new` groups start together, since each member signals only once there is a quorum (CFN-3). New pools of
-/// a running control plane wait for its update: it may be what they need.
+/// `new` groups start together, since each member signals only once there is a quorum (CFN-3). They start at
+/// the turn of the earliest role among them: the updates before that may be what they need.
 pub fn waves(new: &[StackKind], existing: &[StackKind]) -> Vec<Wave> {
-    let (first, last) = if new.iter().all(is_pool) { (&[][..], new) } else { (new, &[][..]) };
+    let (before_etcd, with_controllers, with_pools): (&[_], &[_], &[_]) = if new.iter().any(is_member) {
+        (new, &[], &[])
+    } else if new.iter().any(is_controllers) {
+        (&[], new, &[])
+    } else {
+        (&[], &[], new)
+    };
     let waves = [
-        Wave::Together(first.to_vec()),
+        Wave::Together(before_etcd.to_vec()),
         Wave::Members(only(existing, is_member)),
-        Wave::Together(only(existing, is_controllers)),
-        Wave::Together([&only(existing, is_pool), last].concat()),
+        Wave::Together([&only(existing, is_controllers), with_controllers].concat()),
+        Wave::Together([&only(existing, is_pool), with_pools].concat()),
     ];
     waves.into_iter().filter(|(Wave::Together(kinds) | Wave::Members(kinds))| !kinds.is_empty()).collect()
 }
@@ -89,6 +95,14 @@ mod tests {
         assert_eq!(
             waves(&kinds("etcd-1 pool-a"), &kinds("etcd-0")),
             [Together(kinds("etcd-1 pool-a")), Members(kinds("etcd-0"))]
+        );
+    }
+
+    #[test]
+    fn missing_controllers_wait_for_an_update_of_etcd() {
+        assert_eq!(
+            waves(&kinds("controllers pool-a"), &kinds("etcd-0 pool-b")),
+            [Members(kinds("etcd-0")), Together(kinds("controllers pool-a")), Together(kinds("pool-b"))]
         );
     }
 
