@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Installs what the lab needs: host packages, and the rest under $BERTH_LAB_CACHE. Run it as root, as often as you like.
+# shellcheck disable=SC2317,SC2329 # step calls the make_ functions by name
 set -euo pipefail
 
 cache=${BERTH_LAB_CACHE:-/var/cache/berth-lab}

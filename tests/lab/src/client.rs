@@ -83,6 +83,7 @@ fn up(folder: &Folder, mut settings: Settings) -> Result<()> {
     // These separate the options of mount and systemd-nspawn.
     let awkward = folder.0.to_string_lossy().contains([',', ':', '\\']);
     ensure!(!awkward, "the lab's folder may have no comma, colon or backslash in its path");
+    ensure!(!folder.0.starts_with("/run"), "the lab has a /run of its own, so its folder must be elsewhere");
     let running = folder.with_socket(UnixStream::connect).is_ok();
     ensure!(!running, "a lab is already running in {}; stop it with `down`", folder.0.display());
     down(folder)?;

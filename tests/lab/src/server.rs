@@ -53,6 +53,8 @@ pub fn serve(folder: Folder) -> Result<()> {
     let settings: Settings = serde_json::from_slice(&fs::read(folder.state("settings.json"))?)?;
     let cgroup = Cgroup::recorded(&fs::read_to_string(folder.state("cgroup"))?)?;
     cgroup.child("server").enter()?;
+    // Folders made here become the nodes' /etc and /usr.
+    nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o022));
     // These three sockets are all that the lab keeps in the host's network.
     let loopback = || TcpListener::bind("127.0.0.1:0");
     let (endpoint, mirror, proxy) = (loopback()?, loopback()?, loopback()?);
