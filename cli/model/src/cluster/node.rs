@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use super::{check_unique, network::Network};
 use crate::{
+    diagnostic::Severity,
     file::{ComponentOverrides, File, Nodes, PodNetwork, Taint},
     read::{findings::Findings, tree::Path},
 };
@@ -67,12 +68,28 @@ pub fn check_overrides(overrides: &ComponentOverrides, path: &Path, findings: &m
             findings.error(&path, "reserved", format!("berth sets this from {key}"), format!("use {key}"));
         }
     }
+    check_quoting(&overrides.kubelet.config, &path.at("kubelet").at("config"), findings);
+    check_quoting(&overrides.kube_proxy.config, &path.at("kubeProxy").at("config"), findings);
     let path = path.at("containerd").at("config");
     for (key, value) in &overrides.containerd.config {
         if key == "version" && *value != 2 {
             findings.error(&path.at(key), "reserved", "berth writes version 2 of containerd's format", "remove it");
         }
         check_toml(value, false, &path.at(key), findings);
+    }
+}
+
+/// These components refuse `maxPods: "60"`. Deeper down, as in `cpu: "1"`, a quoted number is usual.
+fn check_quoting(config: &Overrides, path: &Path, findings: &mut Findings<'_>) {
+    for (key, value) in config {
+        match value {
+            Value::String(text) if text.parse::<i64>().is_ok() || text.parse::<bool>().is_ok() => {
+                let (message, remedy) = ("is in quotes, so it stays text", "drop them if it is a number or a boolean");
+                findings.add(Severity::Warning, &path.at(key), "quoted", message, remedy);
+            }
+            Value::Object(gates) if key == "featureGates" => check_quoting(gates, &path.at(key), findings),
+            _ => {}
+        }
     }
 }
 

@@ -218,6 +218,7 @@ impl<'a> Implied<'a, '_> {
             self.state(Severity::Warning, ssh, "port 22 is open to all, as in kube-aws".into(), &format!("{ssh}=[]"));
         }
         let defaults = [
+            ("clusterName", "kubernetes".to_owned(), "NAME"),
             ("kubernetesVersion", packages::KUBERNETES.to_string(), "VERSION"),
             ("etcd.version", packages::ETCD.to_string(), "VERSION"),
             ("amiId", "Ubuntu 24.04".to_owned(), "ID"),

@@ -20,7 +20,7 @@ type Parsed<T> = Result<T, Box<Diagnostic>>;
 /// `file` is `None` for the value of a `--set`. Faults that do not stop the parser go to `found`.
 pub fn parse(file: Option<&str>, text: &str, found: &mut Vec<Diagnostic>) -> Parsed<Node> {
     let parser = Parser::new_from_str(text);
-    let mut builder = Builder { file, parser, line: 1, anchors: HashMap::new(), values: 0, bytes: 0, found };
+    let mut builder = Builder { file, text, parser, line: 1, anchors: HashMap::new(), values: 0, bytes: 0, found };
     // The parser would take a NUL for the end of the text.
     if let Some((before, _)) = text.split_once('\0') {
         builder.line += before.matches('\n').count();
@@ -45,6 +45,7 @@ pub fn parse(file: Option<&str>, text: &str, found: &mut Vec<Diagnostic>) -> Par
 
 struct Builder<'a> {
     file: Option<&'a str>,
+    text: &'a str,
     parser: Parser<'a, StrInput<'a>>,
     line: usize,
     anchors: HashMap<usize, Node>,
@@ -71,6 +72,12 @@ impl<'a> Builder<'a> {
             }
             Some(Err(error)) => {
                 self.line = error.marker().line();
+                // Pasted from a web page, it looks like a space. The parser stumbles there or a line later.
+                let mut nearby = self.text.lines().zip(1..).take(self.line).skip(self.line.saturating_sub(2));
+                if let Some((_, line)) = nearby.find(|(text, _)| text.contains('\u{a0}')) {
+                    self.line = line;
+                    return Err(self.fault("syntax", "this line has a no-break space (U+00A0)", "type a plain space"));
+                }
                 let remedy = "indent with spaces, and quote text that holds `: ` or starts with a symbol";
                 Err(self.fault("syntax", format!("this is not valid YAML: {}", error.info()), remedy))
             }

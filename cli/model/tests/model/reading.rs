@@ -137,3 +137,16 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_quoted_number_in_a_component_s_config_stays_text_with_a_warning() {
+    let setting = "kubelet.config={maxPods: '60', featureGates: {A: 'true'}, kubeReserved: {cpu: '1'}}";
+    let warned: Vec<_> = read(MINIMAL, &[setting]).unwrap().notes.into_iter().map(|note| note.path).collect();
+    assert_eq!(warned, ["kubelet.config.featureGates.A", "kubelet.config.maxPods"]);
+}
+
+#[test]
+fn a_no_break_space_that_breaks_the_yaml_is_named() {
+    let error = errors(&MINIMAL.replacen(": ", ":\u{a0}", 1), &[]).remove(0);
+    assert_eq!((error.line, &*error.message), (Some(1), "this line has a no-break space (U+00A0)"));
+}
