@@ -4,6 +4,7 @@ use std::{
     cell::RefCell,
     fmt::Display,
     io::{self, Write},
+    time::Duration,
 };
 
 use berth_shared::report::{BootKind, Failure, Outcome, Report, StepReport, StepState};
@@ -11,6 +12,9 @@ use time::OffsetDateTime;
 use tokio::{sync::watch, time::Instant};
 
 use crate::problem::{Pace, Problem, Result, retry};
+
+/// Services take a while to come up, so only a longer wait is worth reporting.
+const USUAL_WAIT: Duration = Duration::from_secs(15);
 
 pub struct Progress {
     pub started: Instant,
@@ -86,14 +90,22 @@ impl StepLog<'_> {
 
     /// What the step waits for, and so what it will fail with if the deadline comes.
     pub fn waiting(&self, obstacle: &Problem) {
-        if self.obstacle.replace(Some(obstacle.clone())).as_ref() != Some(obstacle) {
+        self.obstacle.replace(Some(obstacle.clone()));
+        if self.progress.report.borrow().steps[self.index].detail.as_ref() != Some(&obstacle.cause) {
             self.progress.say(format!("{}: waiting: {}", self.name, obstacle.cause));
             self.edit(|step| step.detail = Some(obstacle.cause.clone()));
         }
     }
 
     pub async fn retry<T>(&self, pace: Pace, attempt: impl AsyncFnMut() -> Result<T>) -> Result<T> {
-        retry(pace, |obstacle| self.waiting(obstacle), attempt).await
+        let started = Instant::now();
+        let on_wait = |obstacle: &Problem| {
+            self.obstacle.replace(Some(obstacle.clone()));
+            if started.elapsed() >= USUAL_WAIT {
+                self.waiting(obstacle);
+            }
+        };
+        retry(pace, on_wait, attempt).await
     }
 
     pub fn succeed(&self) {

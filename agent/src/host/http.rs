@@ -18,11 +18,16 @@ pub async fn send(
     finish: impl FnOnce(RequestBuilder) -> RequestBuilder,
 ) -> Result<String> {
     let attempt = async {
-        let response = finish(request(probe, method)?).send().await.map_err(reqwest::Error::without_url)?;
+        let response = finish(request(probe, method)?).send().await.map_err(root_cause)?;
         let (status, body) = (response.status(), response.text().await?);
         if status.is_success() { Ok(body) } else { Err(Problem::fatal(format!("{status}: {:.200}", gist(&body)))) }
     };
     attempt.await.context(&probe.url).map_err(Problem::transient)
+}
+
+/// The layers above it only say that a request was being sent.
+fn root_cause(error: reqwest::Error) -> Problem {
+    Problem::fatal(anyhow::Error::new(error).root_cause().to_string())
 }
 
 fn request(probe: &Probe, method: Method) -> Result<RequestBuilder> {

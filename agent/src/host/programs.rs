@@ -8,12 +8,21 @@ use std::{
 
 use crate::problem::{Context, Problem, Result};
 
-/// Fixed, so that a boot does not depend on its caller's `PATH`. The last two hold packaged CNI plugins.
-const FOLDERS: [&str; 8] =
-    ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin", "/usr/lib/cni", "/usr/libexec/cni"];
+/// Fixed, so that a boot does not depend on its caller's `PATH`.
+const FOLDERS: [&str; 6] = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"];
+/// Apart from the others, because iproute2 has a `bridge` too.
+const CNI_FOLDERS: [&str; 2] = ["/usr/lib/cni", "/usr/libexec/cni"];
 
 pub fn find(name: &str) -> Result<PathBuf> {
-    let found = FOLDERS.iter().map(|folder| Path::new(folder).join(name)).find(|path| path.is_file());
+    find_in(&FOLDERS, name)
+}
+
+pub fn find_cni_plugin(name: &str) -> Result<PathBuf> {
+    find_in(&CNI_FOLDERS, name)
+}
+
+fn find_in(folders: &[&str], name: &str) -> Result<PathBuf> {
+    let found = folders.iter().map(|folder| Path::new(folder).join(name)).find(|path| path.is_file());
     found.ok_or_else(|| {
         Problem::fatal(format!("the image has no {name}")).remedy(format!("set amiId to an image that has {name}"))
     })

@@ -10,7 +10,7 @@ use std::{
 use berth_plan::paths;
 use berth_shared::{
     digest::Digest,
-    spec::{Package, Source},
+    spec::{CNI_BIN_DIR, Package, Source},
 };
 
 use crate::{
@@ -31,6 +31,7 @@ pub async fn install(instance: &Instance, log: &StepLog<'_>, package: &Package) 
         match &fetched {
             Some(folder) => files::link(&path, &folder.join(program))?,
             None if path.is_file() => {}
+            None if package.directory == CNI_BIN_DIR => files::link(&path, &programs::find_cni_plugin(program)?)?,
             None => files::link(&path, &programs::find(program)?)?,
         }
     }

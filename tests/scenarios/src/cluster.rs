@@ -15,11 +15,12 @@ use crate::{
 };
 
 /// What a node must do differently on a shared kernel with no internet. All of it is ordinary configuration.
-const LAB_SETTINGS: [&str; 6] = [
+const LAB_SETTINGS: [&str; 7] = [
     "kubernetesVersion=1.34.3",
     "etcd.version=3.5.16",
     "binaries.baked=[containerd, runc, cni]",
     "podNetwork=preinstalled",
+    "kubeProxy.config.conntrack.maxPerCore=0",
     r#"kubelet.config={"cgroupDriver": "cgroupfs", "cgroupsPerQOS": false, "enforceNodeAllocatable": [],
         "failSwapOn": false, "localStorageCapacityIsolation": false, "featureGates": {"KubeletInUserNamespace": true}}"#,
     r#"containerd.config={"plugins": {"io.containerd.grpc.v1.cri": {"sandbox_image": "localhost/busybox:lab",
