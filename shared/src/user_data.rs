@@ -15,6 +15,8 @@ pub const GROUP_RESOURCE: &str = "Group";
 const VERSION: &str = "1";
 const OPENING: &str = "#!/bin/sh\nlaunch=$(cat <<'BERTH_LAUNCH'\n";
 const CLOSING: &str = "BERTH_LAUNCH\n)\n";
+/// No line of the script or of base64 can start with this.
+const BOUNDARY: &str = "--berth-part";
 const SCRIPT: &str = include_str!("bootstrap.sh");
 
 /// A value that only CloudFormation knows.
@@ -70,6 +72,8 @@ pub struct Group<'a> {
     pub bundle: &'a [u8],
     /// The late values that the role needs besides [`Late::Stack`] and [`Late::Bucket`].
     pub late: &'a [Late],
+    /// The operator's own, with its header. It makes the user-data a MIME document.
+    pub cloud_config: Option<&'a str>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -104,7 +108,7 @@ impl UserData {
     }
 
     fn compose(group: &Group<'_>, bundle_is_inline: bool) -> Self {
-        let mut text = OPENING.to_owned();
+        let mut text = group.cloud_config.map(mime_opening).unwrap_or_default() + OPENING;
         for (key, value) in [
             ("version", VERSION),
             ("region", group.region),
@@ -125,9 +129,24 @@ impl UserData {
         if bundle_is_inline {
             text += &format!("inline={}\n", BASE64_STANDARD.encode(group.bundle));
         }
-        pieces.push(Piece::Text(text + CLOSING + SCRIPT));
+        let (flag, end) = match group.cloud_config {
+            Some(_) => ("cloud-config=true\n", format!("\n{BOUNDARY}--\n")),
+            None => ("", String::new()),
+        };
+        pieces.push(Piece::Text(text + flag + CLOSING + SCRIPT + &end));
         Self { pieces, bundle_is_inline }
     }
+}
+
+/// The cloud-config part, and the headers of the script's. As `text/plain`, it is known by its own header.
+fn mime_opening(cloud_config: &str) -> String {
+    let lines: String = cloud_config.as_bytes().chunks(57).map(|bytes| BASE64_STANDARD.encode(bytes) + "\n").collect();
+    format!(
+        "Content-Type: multipart/mixed; boundary=\"{}\"\nMIME-Version: 1.0\n\n\
+         {BOUNDARY}\nContent-Type: text/plain; charset=\"utf-8\"\nContent-Transfer-Encoding: base64\n\n{lines}\n\
+         {BOUNDARY}\nContent-Type: text/x-shellscript\n\n",
+        &BOUNDARY[2..]
+    )
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -155,6 +174,8 @@ pub struct Launch {
     pub inline_bundle: Option<Vec<u8>>,
     pub api_host: Option<String>,
     pub api_target_group: Option<String>,
+    /// The role's services wait until it has been applied.
+    pub has_cloud_config: bool,
 }
 
 impl Launch {
@@ -183,6 +204,7 @@ impl Launch {
             inline_bundle: inline.transpose().map_err(|_| LaunchError::Key("inline"))?,
             api_host: optional(Late::ApiHost.key()),
             api_target_group: optional(Late::ApiTargetGroup.key()),
+            has_cloud_config: optional("cloud-config").is_some(),
         })
     }
 }
@@ -199,6 +221,7 @@ mod tests {
             agent: Digest::of(b"agent"),
             bundle,
             late: &[Late::ApiHost, Late::ApiTargetGroup],
+            cloud_config: None,
         })
     }
 
@@ -216,6 +239,7 @@ mod tests {
             inline_bundle: Some(b"bundle".to_vec()),
             api_host: Some("api-host.invalid".into()),
             api_target_group: Some("api-target-group.invalid".into()),
+            has_cloud_config: false,
         };
         assert_eq!(Launch::parse(text.as_bytes()).as_ref(), Ok(&expected));
         // PARSE-1

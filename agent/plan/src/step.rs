@@ -38,6 +38,8 @@ pub enum Action {
     RequirePrograms(Vec<String>),
     Install(Package),
     WriteFiles(Vec<File>),
+    /// Waits for the last stage of cloud-init, or of the agent in its place.
+    AwaitCloudConfig,
     /// The boot's one KMS call. The secrets stay in memory.
     Unseal,
     WriteSecrets(Vec<SecretFile>),

@@ -2,6 +2,7 @@
 
 pub mod packages;
 
+mod cloud_config;
 mod etcd;
 mod kubernetes;
 mod secrets;
@@ -45,6 +46,7 @@ impl<'a> Node<'a> {
             Action::RequirePrograms(names) => names.iter().try_for_each(|name| programs::find(name).map(drop)),
             Action::Install(package) => packages::install(self.instance, log, package).await,
             Action::WriteFiles(files) => write(files.clone()).await,
+            Action::AwaitCloudConfig => cloud_config::wait(log).await,
             Action::Unseal => self.unseal(log).await,
             Action::WriteSecrets(secrets) => self.write_secrets(secrets),
             Action::IssueCertificates(certificates) => self.issue_certificates(log, certificates),

@@ -34,6 +34,11 @@ pub enum Error {
     Bundle { group: String, cause: BundleError },
     #[error("the template of {stack} is {bytes} bytes, over CloudFormation's limit of {limit}")]
     TemplateTooLarge { stack: String, bytes: usize, limit: usize },
+    #[error(
+        "{group}: with its cloudConfig the user-data is {bytes} bytes, over EC2's limit of 16384: \
+         move large files to customFiles"
+    )]
+    UserDataTooLarge { group: String, bytes: usize },
     #[error(transparent)]
     Pki(#[from] PkiError),
     #[error(transparent)]

@@ -23,4 +23,4 @@ pub use lock::{Image, ImageSource, LOCK_FILE, Lock, LockedAgent, Need};
 pub use packages::Download;
 pub use read::{Format, MAX_FILE_BYTES, Reading, init_text, read};
 pub use render::{Binary, Group, Origin, Rendered, preview, render};
-pub use stacks::{Stack, StackKind, Value};
+pub use stacks::{Stack, StackKind, Value, claim_policy};

@@ -83,12 +83,16 @@ pub fn render(cluster: &Cluster, lock: &Lock, credentials: &Credentials) -> Resu
             layout: &layout,
             agent: agent.sha256,
             bundle: &bundle,
+            cloud_config: group.cloud_config.as_deref(),
             late: match role {
                 RoleKind::Etcd => &[],
                 RoleKind::Controller => &[Late::ApiHost, Late::ApiTargetGroup],
                 RoleKind::Worker => &[Late::ApiHost],
             },
         });
+        if user_data.most_bytes() > user_data::MAX_BYTES {
+            return Err(Error::UserDataTooLarge { group: name, bytes: user_data.most_bytes() });
+        }
         let image = &lock.images[group.image.key()];
         stacks.push(stacks::group(context, group, image, &user_data, &credentials.sealed(role).kms_key_arn));
         groups.push(Group {

@@ -3,6 +3,7 @@
 mod apply;
 mod credentials;
 mod destroy;
+mod iam_policy;
 mod init;
 mod kubeconfig;
 mod lock;
@@ -37,6 +38,8 @@ pub enum Command {
     Kubeconfig(kubeconfig::Args),
     /// Delete the cluster, but keep its etcd volumes
     Destroy(destroy::Args),
+    /// Print the IAM policy that `berth-agent claim` needs
+    IamPolicy(iam_policy::Args),
     /// Print the JSON Schema of the cluster file
     Schema,
 }
@@ -54,6 +57,7 @@ impl Command {
             Self::Logs(args) => logs::run(&args).await,
             Self::Kubeconfig(args) => kubeconfig::run(&args).await,
             Self::Destroy(args) => destroy::run(&args).await,
+            Self::IamPolicy(args) => iam_policy::run(&args),
             Self::Schema => terminal::print(berth_model::json_schema()),
         }
     }

@@ -17,7 +17,7 @@ pub struct Host<'a> {
     pub plan: Plan,
     /// What every service needs.
     prepared: Vec<StepId>,
-    /// The operator's units. In a reboot, one that fails does not keep the role's services down.
+    /// The operator's cloud-config and units. In a reboot, one that fails does not keep the role's services down.
     custom: Vec<StepId>,
 }
 
@@ -82,6 +82,9 @@ impl<'a> Host<'a> {
             let enabled = spec.units.iter().filter(|unit| unit.enable);
             let enable = enabled.map(|unit| Enablement { unit: unit.name.clone(), runtime: unit.runtime }).collect();
             self.prepared = vec![self.plan.add("load custom units", &self.prepared, Action::ReloadUnits { enable })];
+        }
+        if self.inputs.launch.has_cloud_config {
+            self.custom = vec![self.plan.add("cloud-config", &[], Action::AwaitCloudConfig)];
         }
         for unit in &spec.units {
             let Some(command) = unit.command else { continue };

@@ -69,6 +69,7 @@ fn plan_of(spec: &NodeSpec, boot: BootKind) -> Plan {
         inline_bundle: None,
         api_host: Some("balancer.example.com".into()),
         api_target_group: Some("arn".into()),
+        has_cloud_config: true,
     };
     plan(Inputs { spec, launch: &launch, facts: &Facts::default(), boot }).unwrap()
 }
@@ -198,6 +199,7 @@ fn custom_files_follow_mounts_and_custom_units_run_in_order_before_the_services(
     };
     let plan = plan_of(&spec, BootKind::First);
     assert!(before(&plan, "write custom files").contains("mount /srv/my-data"));
+    assert!(before(&plan, "start a.service").contains("cloud-config"));
     assert!(before(&plan, "start b.service").contains("start a.service"));
     assert!(before(&plan, "start containerd").contains("start b.service"));
     assert_eq!(file(&plan, "/etc/systemd/system/a.service"), "100% as $written");

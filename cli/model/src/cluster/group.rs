@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use berth_shared::spec::{self, AddressKind, Role, RoleKind};
 
 use super::{
-    check_unique,
+    check_unique, cloud_config,
     host::{Disk, Host},
     network::{Network, Subnet},
     node,
@@ -34,6 +34,7 @@ pub struct Group {
     pub timeout_seconds: u64,
     pub host: Host,
     pub berth: Option<Berth>,
+    pub cloud_config: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -125,7 +126,9 @@ impl Resolver<'_, '_> {
             let size = self.size(&pool.nodes, &path);
             let node = node::resolve(self.file, self.network, &pool.nodes, &pool.taints, &path, self.findings);
             let kind = StackKind::Pool(pool.name.to_string());
-            groups.push(self.group(kind, Role::Worker(node), size, &pool.machine, &path));
+            let resolve = |text| cloud_config::resolve(text, &path.at("cloudConfig"), self.findings);
+            let cloud_config = pool.cloud_config.as_deref().map(resolve);
+            groups.push(Group { cloud_config, ..self.group(kind, Role::Worker(node), size, &pool.machine, &path) });
         }
         groups
     }
@@ -153,6 +156,7 @@ impl Resolver<'_, '_> {
                 names => self.network.find(names, &path.at("subnets"), self.findings),
             },
             berth: None,
+            cloud_config: None,
             kind,
             role,
             size,

@@ -1,5 +1,6 @@
 //! A checked cluster: the file with its defaults filled in and its references followed.
 
+mod cloud_config;
 mod endpoint;
 pub(crate) mod group;
 mod host;

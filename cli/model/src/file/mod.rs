@@ -174,6 +174,9 @@ pub struct Pool {
     pub name: PoolName,
     /// Taints that each node registers with.
     pub taints: Vec<Taint>,
+    /// Cloud-config, as text. The kubelet starts once it has been applied.
+    #[serde(rename = "cloudConfig")]
+    pub cloud_config: Option<String>,
     #[serde(flatten)]
     pub machine: Machine,
     #[serde(flatten)]

@@ -13,6 +13,7 @@ use std::collections::BTreeMap;
 use berth_shared::{spec::RoleKind, tags};
 use serde::Serialize;
 
+pub use self::policy::claim_policy;
 pub(crate) use self::{berths::berths, group::group, network::network};
 use crate::cluster::Cluster;
 

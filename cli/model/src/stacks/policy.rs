@@ -1,6 +1,9 @@
 //! A group's IAM role: the calls that its agent makes and no others, each scoped as far as AWS allows.
 
+use std::collections::BTreeMap;
+
 use berth_shared::{
+    partition::Partition,
     sealed::Scope,
     spec::{AddressKind, RoleKind},
     tags,
@@ -65,39 +68,14 @@ impl Rights<'_> {
             statements.push(allow("elasticloadbalancing:DescribeTargetHealth", json!("*")));
         }
         if let Some(berth) = &group.berth {
-            statements.extend(self.claim(berth.address));
+            statements.extend(claim(&self.own(), Some(berth.address), |resource| self.arn("ec2", resource)));
         }
         statements
     }
 
-    /// Describe calls take no resource, so they cannot be scoped.
-    fn claim(&self, address: AddressKind) -> [Json; 5] {
-        let ec2 = |kinds: &[&str]| kinds.iter().map(|kind| self.arn("ec2", &format!("{kind}/*"))).collect();
-        let (describe, take, resources): (_, _, &[_]) = match address {
-            AddressKind::Eni => {
-                ("ec2:DescribeNetworkInterfaces", "ec2:AttachNetworkInterface", &["instance", "network-interface"])
-            }
-            AddressKind::Eip => {
-                ("ec2:DescribeAddresses", "ec2:AssociateAddress", &["elastic-ip", "instance", "network-interface"])
-            }
-        };
-        // A node that could set any other tag could widen its own rights.
-        let mut only_formatted = self.own();
-        only_formatted["ForAllValues:StringEquals"] = json!({ "aws:TagKeys": [tags::FORMATTED] });
-        only_formatted["Null"] = json!({ "aws:TagKeys": "false" });
-        [
-            allow("ec2:DescribeVolumes", json!("*")),
-            allow_if("ec2:AttachVolume", ec2(&["instance", "volume"]), self.own()),
-            allow_if("ec2:CreateTags", ec2(&["volume"]), only_formatted),
-            allow(describe, json!("*")),
-            allow_if(take, ec2(resources), self.own()),
-        ]
-    }
-
     /// Holds when every resource in the call is this group's, in this cluster.
     fn own(&self) -> Json {
-        let tag = |key| format!("aws:ResourceTag/{key}");
-        json!({ "StringEquals": { tag(tags::CLUSTER_ID): self.context.cluster_id, tag(tags::GROUP): self.group } })
+        tagged(&[(tags::CLUSTER_ID, self.context.cluster_id), (tags::GROUP, &self.group)].into())
     }
 
     fn arn(&self, service: &str, resource: &str) -> Json {
@@ -115,8 +93,56 @@ impl Rights<'_> {
     }
 }
 
+/// The policy of an instance outside any cluster that claims a berth with these tags.
+pub fn claim_policy(
+    tags: &BTreeMap<&str, &str>,
+    address: Option<AddressKind>,
+    stack: Option<&str>,
+    region: Option<&str>,
+) -> Json {
+    let region = region.unwrap_or("*");
+    let arn =
+        |service, resource: &str| json!(format!("arn:{}:{service}:{region}:*:{resource}", Partition::of(region).name));
+    let mut statements = claim(&tagged(tags), address, |resource| arn("ec2", resource));
+    statements.extend(
+        stack.map(|name| allow("cloudformation:SignalResource", arn("cloudformation", &format!("stack/{name}/*")))),
+    );
+    json!({ "Version": "2012-10-17", "Statement": statements })
+}
+
+/// Describe calls take no resource, so they cannot be scoped.
+fn claim(own: &Json, address: Option<AddressKind>, arn: impl Fn(&str) -> Json) -> Vec<Json> {
+    let ec2 = |kinds: &[&str]| kinds.iter().map(|kind| arn(&format!("{kind}/*"))).collect();
+    // A node that could set any other tag could widen its own rights.
+    let mut only_formatted = own.clone();
+    only_formatted["ForAllValues:StringEquals"] = json!({ "aws:TagKeys": [tags::FORMATTED] });
+    only_formatted["Null"] = json!({ "aws:TagKeys": "false" });
+    let mut statements = vec![
+        allow("ec2:DescribeVolumes", json!("*")),
+        allow_if("ec2:AttachVolume", ec2(&["instance", "volume"]), own.clone()),
+        allow_if("ec2:CreateTags", ec2(&["volume"]), only_formatted),
+    ];
+    let (describe, take, resources): (_, _, &[_]) = match address {
+        None => return statements,
+        Some(AddressKind::Eni) => {
+            ("ec2:DescribeNetworkInterfaces", "ec2:AttachNetworkInterface", &["instance", "network-interface"])
+        }
+        Some(AddressKind::Eip) => {
+            ("ec2:DescribeAddresses", "ec2:AssociateAddress", &["elastic-ip", "instance", "network-interface"])
+        }
+    };
+    statements.extend([allow(describe, json!("*")), allow_if(take, ec2(resources), own.clone())]);
+    statements
+}
+
+/// IAM would read `${…}` in a value as a variable.
+fn tagged(tags: &BTreeMap<&str, &str>) -> Json {
+    let tests = tags.iter().map(|(key, value)| (format!("aws:ResourceTag/{key}"), value.replace('$', "${$}")));
+    json!({ "StringEquals": tests.collect::<Json>() })
+}
+
 fn allow(action: &str, resource: Json) -> Json {
-    allow_if(action, resource, Json::Null)
+    json!({ "Effect": "Allow", "Action": action, "Resource": resource })
 }
 
 fn allow_if(action: &str, resource: Json, condition: Json) -> Json {

@@ -46,6 +46,7 @@ const ON_MINIMAL: &[Effect] = &[
     ("etcd.subnets=[{name: public2}]", "berths etcd-0 etcd-1 etcd-2", r#""VPCZoneIdentifier":[{"Ref":"SubnetPublic2"}]"#),
     ("controller.subnets=[{name: public2}]", "controllers", r#""VPCZoneIdentifier":[{"Ref":"SubnetPublic2"}]"#),
     ("worker.nodePools.0.subnets=[{name: public2}]", "pool-main", r#""VPCZoneIdentifier":[{"Ref":"SubnetPublic2"}]"#),
+    ("worker.nodePools.main.cloudConfig='timezone: UTC'", "pool-main", "I2Nsb3VkLWNvbmZpZwp0aW1lem9uZTogVVRD"),
     ("worker.nodePools.1.name=extra", "pool-extra", "group=pool-extra"),
     ("worker.nodePools.main.taints=[{key: a, value: b, effect: NoExecute}]", "pool-main",
         r#""taints":[{"effect":"NoExecute","key":"a","value":"b"}]"#),
