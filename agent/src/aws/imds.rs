@@ -90,7 +90,7 @@ impl Imds {
         if text.is_empty() { Err(Problem::waiting(format!("instance metadata has no {path}"))) } else { Ok(text) }
     }
 
-    async fn optional(&self, path: &str) -> Result<Option<Vec<u8>>> {
+    pub async fn optional(&self, path: &str) -> Result<Option<Vec<u8>>> {
         let request = self.client.get(format!("{}/latest/{path}", self.endpoint));
         match send(request.header("X-aws-ec2-metadata-token", self.token().await?)).await? {
             (StatusCode::OK, body) => Ok(Some(body)),
