@@ -38,13 +38,13 @@ pub fn a_pod_runs(cluster: &Cluster, name: &str) -> Result<()> {
     step("run a pod");
     // An operator's file may taint every node.
     let tolerant = json!({"spec": {"tolerations": [{"operator": "Exists"}]}});
-    let script =
-        "until nc -z -w 2 $KUBERNETES_SERVICE_HOST 443; do sleep 1; done; echo reached the API; exec sleep 9999";
+    let script = "until nc -w 2 $KUBERNETES_SERVICE_HOST 443 </dev/null 2>/dev/null; do sleep 1; done; echo reached the API; exec sleep 9999";
     let mut run = cluster.kubectl(&["run", name, "--image=localhost/busybox:lab", &format!("--overrides={tolerant}")]);
     run.args(["--command", "--", "sh", "-c", script]);
     eventually("the pod is admitted", || run.text())?;
     eventually("the pod has reached the API", || {
-        ensure!(cluster.kubectl(&["logs", name]).text()? == "reached the API\n", "it has said nothing");
+        let said = cluster.kubectl(&["logs", name]).text()?;
+        ensure!(said == "reached the API\n", "it has said {said:?}");
         Ok(())
     })?;
     show(&cluster.kubectl(&["get", "pod", name, "-o", "wide"]).text()?);

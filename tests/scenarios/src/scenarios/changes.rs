@@ -70,13 +70,15 @@ fn the_cluster_is_closed_to_outsiders(cluster: &Cluster) -> Result<()> {
     let curl = |from: &str, port: u16, options: &str| {
         lab.shell(
             from,
-            &format!("curl -sk -m 3 -o /dev/null {options} https://{address}:{port}/version && echo 0 || echo $?"),
+            &format!(
+                "curl -sk --http1.1 -m 3 -o /dev/null {options} https://{address}:{port}/version && echo 0 || echo $?"
+            ),
         )
     };
     let is_refused = |code: String| matches!(code.trim(), "35" | "55" | "56");
     let (as_client, as_member) = ("--cert /etc/berth/pki/etcd-client.pem", "--cert /etc/berth/pki/etcd-member.pem");
     ensure!(curl(&controller, 2379, as_client)? == "0\n", "a controller cannot reach etcd");
-    ensure!(is_refused(curl(&controller, 2379, "--http1.1")?), "etcd served a client with no certificate");
+    ensure!(is_refused(curl(&controller, 2379, "")?), "etcd served a client with no certificate");
     ensure!(curl(&controller, 2380, as_client)? == "28\n", "a controller reached etcd's peer port");
     ensure!(curl(&worker, 2379, "")? == "28\n", "a worker reached etcd");
     ensure!(curl(&lab.instance("etcd-1")?, 2380, as_member)? == "0\n", "a peer cannot reach etcd");
