@@ -63,7 +63,7 @@ impl Deployment {
         for (name, declaration) in template["Parameters"].entries() {
             only_keys(declaration, "Type Default Description", "parameter setting")?;
             check!(
-                among("String CommaDelimitedList", declaration["Type"].text()),
+                among("String CommaDelimitedList AWS::EC2::Image::Id", declaration["Type"].text()),
                 INVALID,
                 "The lab does not know the type of parameter {name}"
             );
