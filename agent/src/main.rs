@@ -1,20 +1,26 @@
-//! berth-agent: takes an EC2 instance from its user-data to a healthy member of its cluster.
+//! berth-agent: boots an EC2 instance from its user-data, alone or as a member of a cluster.
 
 mod aws;
 mod berth;
 mod boot;
+mod cloud;
 mod commands;
 mod host;
 mod problem;
 mod steps;
 
 use std::{
+    env,
     io::{self, Write},
     path::PathBuf,
     process::ExitCode,
 };
 
-use clap::Parser;
+use berth_cloud::module::Stage;
+use clap::{
+    Parser,
+    builder::{PossibleValuesParser, TypedValueParser},
+};
 
 use crate::{
     aws::cloudformation::Signal,
@@ -22,12 +28,17 @@ use crate::{
     problem::{Context, Result},
 };
 
-/// Takes an EC2 instance from its user-data to a healthy member of its cluster.
+/// Boots an EC2 instance from its user-data, alone or as a member of a cluster.
 #[derive(Parser)]
 #[command(name = "berth-agent", version)]
 enum Command {
-    /// Boot this instance. berth-boot.service runs this
+    /// Boot this instance as a cluster node, if it is one. berth-boot.service runs this
     Boot,
+    /// Run one stage of this instance's user-data. The cloud-init units run this
+    Stage {
+        #[arg(value_parser = stage_parser())]
+        stage: Stage,
+    },
     /// Take a free tagged volume in this zone, and its address, on any instance
     Claim(commands::claim::Args),
     /// Print the steps of a boot, and run nothing
@@ -60,16 +71,33 @@ enum Command {
 
 fn main() -> ExitCode {
     berth_shared::nss::use_builtin_resolvers();
-    run(Command::parse()).unwrap_or_else(|problem| {
+    let invoked_as = PathBuf::from(env::args_os().next().unwrap_or_default());
+    let outcome = match invoked_as.file_name().and_then(|name| name.to_str()) {
+        Some("cloud-init") => return cloud::compat::cloud_init(env::args_os()),
+        Some("cloud-init-per") => return cloud::compat::cloud_init_per(env::args_os()),
+        Some("cfn-signal") => block_on(commands::cfn_signal::run(Parser::parse())),
+        _ => block_on(run(Command::parse())),
+    };
+    outcome.unwrap_or_else(|problem| {
         let _ = writeln!(io::stderr(), "error: {problem}");
         ExitCode::from(if problem.is_bad_input { 2 } else { 1 })
     })
 }
 
 #[tokio::main(flavor = "current_thread")]
+async fn block_on(work: impl Future<Output = Result<ExitCode>>) -> Result<ExitCode> {
+    work.await
+}
+
+fn stage_parser() -> impl TypedValueParser<Value = Stage> {
+    let named = |name: String| Stage::ALL.into_iter().find(|stage| stage.name() == name).ok_or("no such stage");
+    PossibleValuesParser::new(Stage::ALL.map(Stage::name)).try_map(named)
+}
+
 async fn run(command: Command) -> Result<ExitCode> {
     match command {
         Command::Boot => return boot::run().await,
+        Command::Stage { stage } => return cloud::stages::run(stage).await,
         Command::Status { wait, json } => return commands::status::run(wait, json).await,
         Command::Plan { sources, json } => commands::preview::plan(&sources, json)?,
         Command::Render { sources, root } => commands::preview::render(&sources, &root)?,

@@ -3,7 +3,10 @@
 use std::{fs, path::Path, time::Duration};
 
 use berth_plan::{facts::Facts, paths};
-use berth_shared::{report::BootKind, user_data::Launch};
+use berth_shared::{
+    report::BootKind,
+    user_data::{Launch, LaunchError},
+};
 
 use super::state::Store;
 use crate::{
@@ -27,14 +30,18 @@ pub struct Instance {
 }
 
 impl Instance {
-    pub async fn identify() -> Result<Self> {
+    /// `None` if the user-data is not a cluster node's, or there is none.
+    pub async fn identify() -> Result<Option<Self>> {
         let imds = Imds::from_environment()?;
         let store = recall(&imds, Path::new(STATE), forget_secrets).await?;
         let state = store.get().clone();
+        if Launch::parse(state.user_data.as_bytes()) == Err(LaunchError::Foreign) {
+            return Ok(None);
+        }
         let launch = parse(&state.user_data)?;
         let boot = if state.provisioned_with == Some(launch.bundle) { BootKind::Reboot } else { BootKind::First };
         let aws = Aws::new(&state.facts.region, imds.clone()).await;
-        Ok(Self { bucket: aws.bucket(&launch.bucket), facts: state.facts, launch, boot, store, imds, aws })
+        Ok(Some(Self { bucket: aws.bucket(&launch.bucket), facts: state.facts, launch, boot, store, imds, aws }))
     }
 }
 

@@ -46,11 +46,12 @@ pub async fn run() -> Result<ExitCode> {
     let earlier = files::read_document::<Report>(CURRENT_REPORT).ok().flatten();
     let progress = Progress::new(earlier.and_then(|report| report.failure));
     let mut sinks = Sinks::default();
-    sinks.add_local(progress.watch());
 
     let log = progress.add("read metadata");
     log.start();
-    let instance = match Instance::identify().await {
+    let Some(identified) = Instance::identify().await.transpose() else { return Ok(ExitCode::SUCCESS) };
+    sinks.add_local(progress.watch());
+    let instance = match identified {
         Ok(instance) => instance,
         Err(problem) => {
             progress.finish(Some(log.fail(problem.clone())));

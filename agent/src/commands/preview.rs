@@ -1,15 +1,31 @@
 //! `plan` and `render`: what a boot would do, from files alone.
 
 use std::{
+    collections::BTreeMap,
     fs,
-    io::Read,
+    io::{self, Read, Write},
+    os::unix::fs::PermissionsExt,
     path::{Component, Path, PathBuf},
 };
 
+use berth_cloud::{
+    facts::Distro,
+    instance_data::InstanceData,
+    module::Frequency,
+    plan::Plan as CloudPlan,
+    preview::{self, Effect},
+    read::{self, Severity},
+};
 use berth_plan::{Inputs, facts::Facts, step::Plan};
-use berth_shared::{bundle, report::BootKind, user_data::Launch};
+use berth_shared::{
+    bundle,
+    report::BootKind,
+    user_data::{Launch, LaunchError},
+};
+use clap::builder::PossibleValuesParser;
 
 use crate::{
+    cloud::source,
     host::files,
     print,
     problem::{Context, Problem, Result},
@@ -17,10 +33,19 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Sources {
-    /// User-data from `berth render`
+    /// Any user-data: a cloud-config, a script, MIME, or what `berth render` wrote
     #[arg(long, value_name = "FILE")]
     user_data: PathBuf,
-    /// The bundle, if the user-data does not carry it [default: ../bundles/<digest>, from the user-data's folder]
+    /// The image's distribution [default: that of --image, or debian]
+    #[arg(long, value_name = "NAME", value_parser = PossibleValuesParser::new(Distro::names()))]
+    distro: Option<String>,
+    /// The root folder of an image, for its /etc/cloud and /etc/os-release
+    #[arg(long, value_name = "DIR")]
+    image: Option<PathBuf>,
+    /// Fail on any key that is reported, not only on errors
+    #[arg(long)]
+    strict: bool,
+    /// A cluster node's bundle, if the user-data does not carry it [default: ../bundles/<digest>, from the user-data's folder]
     #[arg(long, value_name = "FILE")]
     bundle: Option<PathBuf>,
     /// JSON that replaces example facts: instanceId, instanceType, region, zone, privateIp, resolvConf
@@ -31,43 +56,179 @@ pub struct Sources {
     reboot: bool,
 }
 
+/// A cluster node with a pool's cloud-config has both.
+struct Plans {
+    node: Option<Plan>,
+    cloud: Option<CloudPlan>,
+}
+
 pub fn plan(sources: &Sources, json: bool) -> Result<()> {
-    let plan = sources.plan().map_err(Problem::bad_input)?;
-    print(if json { serde_json::to_string_pretty(&plan)? + "\n" } else { plan.to_string() })
+    let Plans { node, cloud } = sources.plans().map_err(Problem::bad_input)?;
+    if json {
+        #[derive(serde::Serialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Both<'a> {
+            #[serde(flatten)]
+            node: &'a Plan,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            cloud_config: Option<serde_json::Value>,
+        }
+        let cloud_config = cloud.as_ref().map(CloudPlan::to_json);
+        let text = match &node {
+            Some(node) => serde_json::to_string_pretty(&Both { node, cloud_config })?,
+            None => serde_json::to_string_pretty(&cloud_config)?,
+        };
+        print(text + "\n")?;
+    } else {
+        let texts = node.iter().map(Plan::to_string).chain(cloud.iter().map(CloudPlan::to_string));
+        print(texts.collect::<Vec<_>>().join("\n"))?;
+    }
+    cloud.iter().try_for_each(|cloud| sources.judge(cloud))
 }
 
 pub fn render(sources: &Sources, root: &Path) -> Result<()> {
-    for file in sources.plan().map_err(Problem::bad_input)?.files() {
-        let relative = Path::new(file.path.trim_start_matches('/'));
-        if relative.components().any(|part| part == Component::ParentDir) {
-            return Err(Problem::fatal(format!("{} would leave the root", file.path)).bad_input());
-        }
-        files::write(root.join(relative), &file.content, file.mode)?;
-        print(format!("{}\n", file.path))?;
+    let Plans { node, cloud } = sources.plans().map_err(Problem::bad_input)?;
+    cloud.iter().try_for_each(|cloud| sources.judge(cloud))?;
+    fs::create_dir_all(root).context(root.display())?;
+    let mut rendered = BTreeMap::new();
+    for effect in preview::effects(cloud.iter().flat_map(CloudPlan::ops)) {
+        apply(effect, &mut rendered, sources.image.as_deref())?;
+    }
+    let cloud_files = rendered.iter().map(|(path, (content, mode))| (path, &content[..], *mode));
+    let node_files = node.iter().flat_map(Plan::files).map(|file| (&file.path, file.content.as_ref(), file.mode));
+    for (path, content, mode) in cloud_files.chain(node_files) {
+        files::write(under(root, path)?, content, mode)?;
+        print(format!("{path}\n"))?;
     }
     Ok(())
 }
 
+/// Starts from the image's file, not the last render's, so that rendering twice appends once.
+fn apply(effect: Effect, rendered: &mut BTreeMap<String, (Vec<u8>, u32)>, image: Option<&Path>) -> Result<()> {
+    let take = |path: &str| -> Result<_> {
+        let in_image = image.and_then(|image| under(image, path).ok());
+        let file =
+            in_image.and_then(|path| Some((fs::symlink_metadata(&path).ok().filter(fs::Metadata::is_file)?, path)));
+        match (rendered.get(path), file) {
+            (None, Some((file, path))) => Ok(Some((read(&path)?, file.permissions().mode() & 0o7777))),
+            (known, _) => Ok(known.cloned()),
+        }
+    };
+    match effect {
+        Effect::Write(file) => {
+            let old = if file.append { take(&file.path)?.unwrap_or_default().0 } else { Vec::new() };
+            rendered.insert(file.path, ([old, file.content].concat(), file.mode));
+        }
+        Effect::Edit(edit) => {
+            let old = take(&edit.path)?;
+            let text = old.as_ref().map(|(content, _)| String::from_utf8_lossy(content));
+            if let Some(new) = (edit.change)(text.as_deref()) {
+                rendered.insert(edit.path, (new.into_bytes(), old.map_or(edit.mode, |(_, mode)| mode)));
+            }
+        }
+        Effect::Remove(path) => drop(rendered.remove(&path)),
+    }
+    Ok(())
+}
+
+/// Neither `..` nor a link in the folder may lead out of it.
+fn under(root: &Path, path: &str) -> Result<PathBuf> {
+    let (root, relative) = (root.canonicalize().context(root.display())?, Path::new(path.trim_start_matches('/')));
+    let target = root.join(relative);
+    let folder = target.ancestors().skip(1).find_map(|folder| folder.canonicalize().ok());
+    if relative.components().any(|part| part == Component::ParentDir)
+        || !folder.is_some_and(|folder| folder.starts_with(root))
+    {
+        return Err(Problem::fatal(format!("{path} would leave the root")).bad_input());
+    }
+    Ok(target)
+}
+
 impl Sources {
-    fn plan(&self) -> Result<Plan> {
-        let launch = Launch::parse(&read(&self.user_data)?).context(self.user_data.display())?;
+    fn plans(&self) -> Result<Plans> {
+        let (user_data, facts) = (read(&self.user_data)?, self.facts()?);
+        let node = match Launch::parse(&user_data) {
+            Err(LaunchError::Foreign) => None,
+            launch => {
+                Some(self.node_plan(&launch.context(self.user_data.display())?, &facts.clone().unwrap_or_default())?)
+            }
+        };
+        let cloud = self.cloud_plan(&user_data, facts)?;
+        Ok(Plans { cloud: (node.is_none() || cloud.parts.len() > 1).then_some(cloud), node })
+    }
+
+    fn facts(&self) -> Result<Option<Facts>> {
+        let Some(path) = &self.facts else { return Ok(None) };
+        let text = String::from_utf8(read(path)?).context(path.display())?;
+        serde_json::from_str(text.trim_start_matches('\u{feff}')).context(path.display())
+    }
+
+    fn node_plan(&self, launch: &Launch, facts: &Facts) -> Result<Plan> {
         let beside = || self.user_data.with_file_name(format!("../bundles/{}", launch.bundle));
         let packed = match (&self.bundle, &launch.inline_bundle) {
             (Some(path), _) => read(path)?,
             (None, Some(inline)) => inline.clone(),
             (None, None) => read(&beside()).remedy("name the bundle with --bundle")?,
         };
-        let facts = match &self.facts {
-            Some(path) => {
-                let text = String::from_utf8(read(path)?).context(path.display())?;
-                serde_json::from_str(text.trim_start_matches('\u{feff}')).context(path.display())?
-            }
-            None => Facts::default(),
-        };
         let boot = if self.reboot { BootKind::Reboot } else { BootKind::First };
         let spec = bundle::unpack(&packed, &launch.bundle)?;
-        Ok(berth_plan::plan(Inputs { spec: &spec, launch: &launch, facts: &facts, boot })?)
+        Ok(berth_plan::plan(Inputs { spec: &spec, launch, facts, boot })?)
     }
+
+    fn cloud_plan(&self, user_data: &[u8], facts: Option<Facts>) -> Result<CloudPlan> {
+        let image = self.image.as_deref().map(|root| root.canonicalize().context(root.display())).transpose()?;
+        let distro = match (&self.distro, &image) {
+            (None, Some(root)) => source::distro(root).remedy("name one with --distro")?,
+            (name, _) => Distro::named(name.as_deref().unwrap_or("debian")).expect("clap has checked the name"),
+        };
+        let image = image.as_deref().map(source::image_config).transpose()?.unwrap_or_default();
+        let instance = example_instance(&distro, facts);
+        let found =
+            read::read(&read::Sources { user_data, image: &image, instance: &instance, included: &BTreeMap::new() });
+        let mut plan = CloudPlan::new(found, distro, instance);
+        plan.steps.retain(|step| !self.reboot || step.frequency == Frequency::Always);
+        Ok(plan)
+    }
+
+    /// Prints what is wrong with the user-data, and fails if that is enough.
+    fn judge(&self, plan: &CloudPlan) -> Result<()> {
+        let faults = plan.faults();
+        let level = |severity| if severity == Severity::Warning { "warning" } else { "error" };
+        let deprecations = plan.deprecations.iter().map(|notice| ("deprecated", notice));
+        for (level, notice) in deprecations.chain(faults.iter().map(|notice| (level(notice.severity), notice))) {
+            let _ = writeln!(io::stderr(), "{level}: {notice}");
+        }
+        match faults.iter().filter(|notice| self.strict || notice.severity != Severity::Warning).count() {
+            0 => Ok(()),
+            count => {
+                let problems = if count == 1 { "problem" } else { "problems" };
+                Err(Problem::fatal(format!("{} has {count} {problems}", self.user_data.display())).bad_input())
+            }
+        }
+    }
+}
+
+fn example_instance(distro: &Distro, facts: Option<Facts>) -> InstanceData {
+    let mut instance = InstanceData::example();
+    let system = &mut instance.system;
+    (system.distro, system.distro_version) = (distro.name.clone(), distro.version.clone());
+    system.distro_release = distro.release.clone();
+    let Some(facts) = facts else { return instance };
+    let domain = if facts.region == "us-east-1" { "ec2".to_owned() } else { format!("{}.compute", facts.region) };
+    let name = format!("ip-{}.{domain}.internal", facts.private_ip.to_string().replace('.', "-"));
+    for (item, field, value) in [
+        ("/instance-id", Some("instanceId"), facts.instance_id),
+        ("/instance-type", Some("instanceType"), facts.instance_type),
+        ("/placement/region", Some("region"), facts.region),
+        ("/placement/availability-zone", Some("availabilityZone"), facts.zone),
+        ("/local-ipv4", Some("privateIp"), facts.private_ip.to_string()),
+        ("/local-hostname", None, name.clone()),
+        ("/hostname", None, name),
+    ] {
+        let slots = [instance.meta_data.pointer_mut(item), field.and_then(|field| instance.identity.get_mut(field))];
+        slots.into_iter().flatten().for_each(|slot| *slot = value.as_str().into());
+    }
+    instance
 }
 
 fn read(path: &Path) -> Result<Vec<u8>> {

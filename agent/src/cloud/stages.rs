@@ -1,0 +1,123 @@
+//! One stage of a boot. Each is a run of the agent, and plans afresh from what the network stage saved.
+
+use std::{collections::BTreeMap, fs, path::Path, process::ExitCode, rc::Rc, time::Instant};
+
+use berth_cloud::{
+    instance_data::InstanceData,
+    module::{Stage, Standing},
+    plan::{Plan, Step},
+    read::{self, Severity, Sources},
+};
+
+use super::{
+    execute, finish,
+    host::Host,
+    log::Log,
+    output::Redirection,
+    source::{self, Source},
+    state,
+    status::{self, Status},
+};
+use crate::{
+    aws::imds::Imds,
+    problem::{Problem, Result},
+};
+
+pub async fn run(stage: Stage) -> Result<ExitCode> {
+    if is_disabled() {
+        return Ok(ExitCode::SUCCESS);
+    }
+    let mut status = Status::begin(stage)?;
+    let log = Rc::new(Log::open());
+    log.note(banner(stage));
+    let outcome =
+        if stage == Stage::Local { local(&log).await } else { with_user_data(stage, &mut status, &log).await };
+    let errors = outcome.unwrap_or_else(|problem| {
+        log.error(&problem);
+        // A later stage must not build on one that never ran. The network may come up without the local one.
+        if stage != Stage::Local {
+            let _ = state::halt(&format!("the {} stage failed", stage.name()));
+        }
+        vec![problem.to_string()]
+    });
+    if stage == Stage::Final && state::is_identified() && matches!(state::halted(), Ok(Some(_))) {
+        finish::mark_finished().unwrap_or_else(|problem| log.warn(problem));
+    }
+    let code = if errors.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE };
+    status.finish(stage, errors, log.take_recoverable())?;
+    Ok(code)
+}
+
+fn is_disabled() -> bool {
+    let kernel = fs::read_to_string("/proc/cmdline").unwrap_or_default();
+    Path::new("/etc/cloud/cloud-init.disabled").exists()
+        || kernel.split_whitespace().any(|word| word == "cloud-init=disabled")
+}
+
+fn banner(stage: Stage) -> String {
+    format!("berth-agent {} runs the {} stage. Up {} seconds.", finish::VERSION, stage.name(), status::uptime())
+}
+
+async fn local(log: &Log) -> Result<Vec<String>> {
+    state::begin_boot()?;
+    let (image, instance) = (source::image_config(Path::new("/"))?, InstanceData::default());
+    let found = read::read(&Sources { user_data: &[], image: &image, instance: &instance, included: &BTreeMap::new() });
+    super::system::dhcp::configure(&found.config, log).await?;
+    Ok(Vec::new())
+}
+
+/// Returns the errors of this stage's modules.
+async fn with_user_data(stage: Stage, status: &mut Status, log: &Rc<Log>) -> Result<Vec<String>> {
+    let imds = Imds::from_environment()?;
+    let source = match stage {
+        Stage::Network => Source::identify(&imds, log).await?,
+        _ if state::is_identified() => Source::saved()?.ok_or_else(|| Problem::fatal("the saved user-data is gone"))?,
+        _ if state::halted()?.is_some() => return Ok(Vec::new()),
+        _ => return Err(Problem::fatal("the network stage has not run").remedy("start cloud-init-network.service")),
+    };
+    status.found_datasource();
+    if stage == Stage::Network {
+        source.fetch_includes(log).await?;
+    }
+    let plan = Plan::new(source.read()?, source::distro(Path::new("/"))?, source.instance);
+
+    let redirection = Redirection::start(plan.output(stage));
+    let redirection = redirection.inspect_err(|problem| log.warn(format_args!("`output`: {problem}"))).ok();
+    let earlier = status.errors();
+    let host = Host::new(plan.facts.clone(), imds, log.clone(), earlier.clone());
+    host.say(banner(stage));
+    for notice in plan.notices.iter().filter(|notice| !status.has(&notice.to_string())) {
+        if notice.severity == Severity::Error { host.fail(notice.to_string()) } else { log.warn(notice) }
+    }
+    for notice in plan.deprecations.iter().filter(|notice| !status.has(&notice.to_string())) {
+        log.recoverable("DEPRECATED", notice);
+    }
+    for step in plan.steps.iter().filter(|step| step.stage == stage) {
+        if let Err(problem) = run_step(&host, step).await {
+            host.fail(format!("{}: {problem}", step.module));
+            if step.standing == Standing::Gate {
+                state::halt(&format!("the module {} failed", step.module))?;
+            }
+        }
+        host.label_files().await;
+    }
+    if let Some(redirection) = redirection {
+        redirection.finish().await;
+    }
+    Ok(host.failures().split_off(earlier.len()))
+}
+
+async fn run_step(host: &Host, step: &Step) -> Result<()> {
+    if let Some(reason) = state::halted()?.filter(|_| step.standing != Standing::Closing) {
+        host.say(format_args!("{} is not run, because {reason}", step.module));
+        return Ok(());
+    }
+    if !state::claim(step, &host.facts.folder())? {
+        host.note(format_args!("{} has run before", step.module));
+        return Ok(());
+    }
+    let start = Instant::now();
+    let outcome = execute::sequence(host, &step.ops).await;
+    host.note(format_args!("{} took {:.3} seconds", step.module, start.elapsed().as_secs_f64()));
+    outcome
+}
