@@ -45,6 +45,7 @@ ready: tools
 PACKAGES := build-essential e2fsprogs git shellcheck
 
 tools:
+	@command -v cargo >/dev/null || { echo "cargo is not on the PATH. Install Rust, and run make without sudo." >&2; exit 1; }
 	@test "$$(dpkg-query -W -f '$${db:Status-Status}\n' $(PACKAGES) 2>&1 | sort -u)" = installed || { \
 		$(AS_ROOT) apt-get update -qq && \
 		$(AS_ROOT) env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends $(PACKAGES); }
@@ -55,4 +56,5 @@ notice-demo notice-test:
 	@echo "This needs root (it uses sudo), 10 GB of memory and 20 GB of disk. It takes $(TIME)."
 	@echo "It installs, with apt: $(PACKAGES), mmdebstrap, systemd-container, nftables, iproute2, python3-venv, curl and gpg."
 	@echo "It puts a Debian 13 image, Kubernetes, moto and cfn-lint in $${BERTH_LAB_CACHE:-/var/cache/berth-lab}. Nothing is sent to AWS."
-	@$(if $(AS_ROOT),sudo -v)
+# The first build outlasts sudo's memory of the password, so that is kept fresh for as long as make runs.
+	@$(if $(AS_ROOT),sudo -v && { while sleep 60 && kill -0 $$PPID && sudo -nv; do :; done >/dev/null 2>&1 & })

@@ -7,9 +7,11 @@ agent=/opt/berth/agents/$digest/berth-agent
 
 metadata=${AWS_EC2_METADATA_SERVICE_ENDPOINT:-http://169.254.169.254}
 imds() { path=$1 && shift && curl -fsS -m 5 --noproxy '*' --retry 10 --retry-all-errors "$@" "${metadata%/}/latest/$path"; }
-token=$(imds api/token -X PUT -H 'X-aws-ec2-metadata-token-ttl-seconds: 900') || exit 1
 get() { imds "meta-data/$1" -H "X-aws-ec2-metadata-token: $token"; }
-instance=$(get instance-id) && role=$(get iam/security-credentials/) && keys=$(get "iam/security-credentials/$role") || exit 1
+identify() {
+  token=$(imds api/token -X PUT -H 'X-aws-ec2-metadata-token-ttl-seconds: 900') && instance=$(get instance-id) &&
+    role=$(get iam/security-credentials/) && keys=$(get "iam/security-credentials/$role")
+}
 key() { printf '%s\n' "$keys" | sed -n "s/.*\"$1\" *: *\"\([^\"]*\)\".*/\1/p"; }
 
 # The keys go through a pipe, to stay out of the process list.
@@ -29,12 +31,19 @@ fail() {
     "{\"version\":1,\"instanceId\":\"$instance\",\"group\":\"$(value group)\",\"boot\":\"first\",\"started\":\"$(date -u +%FT%TZ)\",\"outcome\":\"failed\",\"steps\":[],\"failure\":{\"step\":\"fetch agent\",\"cause\":\"$1\",\"remedy\":\"$2\"}}"
   aws cloudformation -d "Action=SignalResource&Version=2010-05-15&StackName=$(value stack)&LogicalResourceId=$(value resource)&UniqueId=$instance&Status=FAILURE" \
     "${AWS_ENDPOINT_URL_CLOUDFORMATION:-${AWS_ENDPOINT_URL:-https://cloudformation.$region.$suffix}}"
-  exit 1
+  return 1
 }
 
+fetch() {
+  if ! s3 "binaries/$digest" -o "$agent.part"; then
+    fail "cannot download ${prefix}binaries/$digest" "check that the subnet reaches S3, and run berth apply again"
+  elif ! echo "$digest  $agent.part" | sha256sum -c --status; then
+    fail "${prefix}binaries/$digest has another digest than its name" "delete that object, and run berth apply again"
+  elif ! { chmod 755 "$agent.part" && sync "$agent.part" && mv "$agent.part" "$agent" && "$agent" install; }; then
+    fail "the agent cannot be installed" "lock an agent that was built for the architecture of this image"
+  fi
+}
+
+# cloud-init runs this only once, and nothing else replaces an instance that no stack waits for.
 mkdir -p "${agent%/*}"
-s3 "binaries/$digest" -o "$agent.part" || fail "cannot download ${prefix}binaries/$digest" "check that the subnet reaches S3, and run berth apply again"
-echo "$digest  $agent.part" | sha256sum -c --status || fail "${prefix}binaries/$digest has another digest than its name" "delete that object, and run berth apply again"
-if ! { chmod 755 "$agent.part" && sync "$agent.part" && mv "$agent.part" "$agent" && "$agent" install; }; then
-  fail "the agent cannot be installed" "lock an agent that was built for the architecture of this image"
-fi
+until identify && fetch; do sleep 15; done

@@ -7,6 +7,9 @@ use time::OffsetDateTime;
 
 use crate::versioned::Versioned;
 
+/// The step in which a member is seen to serve with quorum.
+pub const ETCD_HEALTHY: &str = "etcd healthy";
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Report {
@@ -74,6 +77,10 @@ pub struct Failure {
 }
 
 impl Report {
+    pub fn has_done(&self, step: &str) -> bool {
+        self.steps.iter().any(|found| found.name == step && found.state == StepState::Done)
+    }
+
     /// Milliseconds from the start to the end of the last step that has ended.
     pub fn elapsed_ms(&self) -> u64 {
         self.steps.iter().filter_map(|step| step.ended_ms).max().unwrap_or(0)

@@ -107,6 +107,8 @@ impl fmt::Display for RoleKind {
 #[serde(rename_all = "camelCase")]
 pub struct Etcd {
     pub address: AddressKind,
+    /// Here so that a new size rolls the member, whose next boot grows the filesystem.
+    pub volume_gib: u32,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

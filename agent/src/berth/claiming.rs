@@ -1,5 +1,7 @@
 //! Takes the berth: first its volume, whose attachment is the lock, then the address of the same name.
 
+use std::time::Duration;
+
 use berth_plan::decide::claim::{Candidate, Claim, choose};
 use berth_shared::{etcd::elastic_ip_host, spec::AddressKind, tags};
 
@@ -10,10 +12,13 @@ use crate::{
     host::{
         block::{self, Devices},
         files,
-        netlink::Link,
+        netlink::{self, Link},
     },
     problem::{Context, Pace, Patience, Problem, Result},
 };
+
+/// An accepted attachment can still fall back to `available`, so after this long EC2 is asked again.
+const ATTACHMENT_TIME: Duration = Duration::from_secs(20);
 
 /// Replies to a claim that mean "look again": someone was quicker, perhaps this instance's own lost call.
 const RACES: [&str; 6] = [
@@ -28,22 +33,27 @@ const RACES: [&str; 6] = [
 impl Berth<'_> {
     pub async fn claim_volume(&self, log: &StepLog<'_>, link: &str) -> Result<()> {
         let Self { aws, facts, store, tags, .. } = self;
-        let remembered = store.get().volume.clone();
+        // Whether a volume may be formatted is never decided from memory: it may have been elsewhere since.
+        let remembered = store.get().volume.clone().filter(|volume| volume.formatted);
         let attempt = async || {
             // A reboot finds its volume without EC2.
-            if let Some(volume) =
-                remembered.as_ref().filter(|held| Devices::live().volume(&held.id, &held.device).is_some())
+            if let Some(volume) = &remembered
+                && let Some(device) = Devices::live().volume(&volume.id, &volume.device)
             {
-                return Ok(volume.clone());
+                return Ok((volume.clone(), device));
             }
             let attach = async |id: &str| aws.attach_volume(id, &facts.instance_id).await;
-            self.claim("volume", tags, aws.volumes(&facts.zone, tags).await?, attach).await
+            let volume = self.claim("volume", tags, aws.volumes(&facts.zone, tags).await?, attach).await?;
+            let appears = block::wait_for(|devices| devices.volume(&volume.id, &volume.device));
+            let device = tokio::time::timeout(ATTACHMENT_TIME, appears).await.map_err(|_| {
+                Problem::waiting(format!("EC2 accepted the attachment of {}, but no device has appeared", volume.id))
+                    .remedy(
+                        "if a customer key encrypts the volume, let this role use that key; else replace the instance",
+                    )
+            })??;
+            Ok((volume, device))
         };
-        let volume = log.retry(Pace::Remote, attempt).await?;
-
-        let not_there = Problem::waiting(format!("{} is attached, but its device has not appeared", volume.id));
-        log.waiting(&not_there.remedy("replace the instance: an attachment can stick"));
-        let device = block::wait_for(|devices| devices.volume(&volume.id, &volume.device)).await?;
+        let (volume, device) = log.retry(Pace::Remote, attempt).await?;
         files::link(link, &device)?;
         log.note(format!("{} is {}", volume.id, device.display()));
         store.update(|state| state.volume = Some(volume))
@@ -85,8 +95,10 @@ impl Berth<'_> {
         let volume = self.volume()?;
         let tags = self.address_tags(&volume)?;
         let attempt = async || {
+            let found = aws.interfaces(&facts.zone, &tags).await?;
+            netlink::reserve(found.iter().map(|(_, interface)| interface.mac.as_str())).await?;
             let attach = async |id: &str| aws.attach_interface(id, &facts.instance_id).await;
-            self.claim("network interface", &tags, aws.interfaces(&facts.zone, &tags).await?, attach).await
+            self.claim("network interface", &tags, found, attach).await
         };
         let interface = log.retry(Pace::Remote, attempt).await?;
         let subnet = log.retry(Pace::Local, async || imds.subnet_of(&interface.mac).await).await?;

@@ -1,6 +1,6 @@
 //! Brings up a claimed network interface, with routes of its own. The main table is not touched.
 
-use std::net::Ipv4Addr;
+use std::{net::Ipv4Addr, path::Path};
 
 use futures::{StreamExt, TryStreamExt};
 use ipnet::Ipv4Net;
@@ -14,10 +14,28 @@ use rtnetlink::{
     },
 };
 
+use super::{files, programs};
 use crate::problem::{Context, Problem, Result};
 
 const TABLE: u32 = 1001;
 const RULE_PRIORITY: u32 = 1001;
+
+/// Keeps systemd-networkd off these interfaces. Ubuntu's cloud-init would hand it one that is hot-plugged,
+/// and it would then replace the address and routes.
+pub async fn reserve(macs: impl Iterator<Item = &str>) -> Result<()> {
+    let macs = macs.collect::<Vec<_>>().join(" ");
+    // An empty list would match every interface.
+    if macs.trim().is_empty() {
+        return Ok(());
+    }
+    let content = format!("[Match]\nMACAddress={macs}\n\n[Link]\nUnmanaged=yes\n");
+    let is_new = files::write("/etc/systemd/network/00-berth.network", content, files::PUBLIC)?;
+    if is_new && Path::new("/run/systemd/netif/state").exists() {
+        // Whatever gives networkd the interface makes it read its files again, so this need not succeed.
+        let _ = programs::run("networkctl", ["reload"]).await;
+    }
+    Ok(())
+}
 
 pub struct Link {
     netlink: Handle,

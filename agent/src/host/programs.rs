@@ -30,7 +30,13 @@ fn find_in(folders: &[&str], name: &str) -> Result<PathBuf> {
 
 pub async fn output(name: &str, arguments: impl IntoIterator<Item: AsRef<OsStr>>) -> Result<Output> {
     let mut command = tokio::process::Command::new(find(name)?);
-    command.kill_on_drop(true).args(arguments).stdin(std::process::Stdio::null()).output().await.context(format!("running {name}"))
+    command
+        .kill_on_drop(true)
+        .args(arguments)
+        .stdin(std::process::Stdio::null())
+        .output()
+        .await
+        .context(format!("running {name}"))
 }
 
 pub async fn run(name: &str, arguments: impl IntoIterator<Item: AsRef<OsStr>>) -> Result<()> {

@@ -1,6 +1,6 @@
 //! systemd, over D-Bus.
 
-use berth_shared::spec::UnitCommand;
+use berth_shared::spec::{MANAGED_UNITS, UnitCommand};
 use futures::StreamExt;
 use zbus::{Connection, OwnedObjectPath};
 use zbus_systemd::systemd1::{ManagerProxy, ServiceProxy, UnitProxy};
@@ -98,6 +98,11 @@ impl Systemd {
 
 /// What happened to a unit, with its own last words: the operator may have no other way to see them.
 pub async fn explain(unit: &str, what_happened: &str) -> Problem {
+    // What the operator's own unit prints may be secret, and the report leaves the node.
+    if !MANAGED_UNITS.contains(&unit) && !unit.ends_with(".mount") {
+        return Problem::fatal(format!("{unit} {what_happened}"))
+            .remedy(format!("see `journalctl -u {unit}` on the node"));
+    }
     let filter = format!("_SYSTEMD_UNIT={unit}");
     let journal = programs::output("journalctl", ["--boot", "--quiet", "--output=cat", "--lines=3", &filter]).await;
     let journal = journal.map(|output| String::from_utf8_lossy(&output.stdout).into_owned()).unwrap_or_default();

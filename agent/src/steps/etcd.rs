@@ -135,7 +135,7 @@ impl Node<'_> {
         if taker == ours.instance_id {
             return Ok(());
         }
-        Err(Problem::waiting(format!("{} has no etcd data, and {taker} has used its ticket to found", stamp.volume_id))
+        Err(Problem::fatal(format!("{} has no etcd data, and {taker} has used its ticket to found", stamp.volume_id))
             .remedy(format!("if the cluster has never served, delete {key} from the bucket")))
     }
 }

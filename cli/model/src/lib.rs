@@ -2,6 +2,8 @@
 //!
 //! [`read`] gives a [`Cluster`]. With a [`Lock`] and [`Credentials`], [`render`] gives its stacks and bundles.
 
+pub mod outputs;
+
 mod cluster;
 mod credentials;
 mod diagnostic;

@@ -8,7 +8,10 @@ use time::OffsetDateTime;
 use super::{credentials, lock};
 use crate::{
     aws::Aws,
-    decide::ownership::{CA_TAG, Claim},
+    decide::{
+        ownership::{CA_TAG, Claim},
+        versions,
+    },
     deploy::{
         Site, Store,
         etcd::Etcd,
@@ -112,6 +115,9 @@ async fn converge(
     publish::check_copy(store, credentials).await?;
     rollout.settle(&stacks).await?;
     etcd.check(rollout.deployed).await?;
+    for (stack, deployed) in groups.iter().filter_map(|stack| Some((stack, rollout.deployed.created(&stack.kind)?))) {
+        versions::check(&stack.name, &deployed.outputs, &stack.known_outputs)?;
+    }
     let binaries = publish::gather(store, rendered, downloads).await?;
     rollout.announce(&stacks).await?;
 

@@ -1,7 +1,5 @@
 //! What a change set means for running nodes and for data.
 
-use std::collections::BTreeMap;
-
 use berth_model::StackKind;
 
 use crate::{
@@ -94,26 +92,20 @@ fn named(change: &Change) -> String {
 }
 
 /// Refuses a change that would part a cluster from its data, its members' addresses, its bucket or its key.
-/// `berths_inputs` are the parameters of the berths stack, if the cluster has one.
-pub fn guard(
-    kind: &StackKind,
-    changes: &[Change],
-    berths_inputs: Option<&BTreeMap<String, String>>,
-) -> Result<(), Problem> {
-    let Some(berths_inputs) = berths_inputs else { return Ok(()) };
+/// `etcd_inputs` are the parameter values of the berths and member stacks, if the cluster has berths.
+pub fn guard(kind: &StackKind, changes: &[Change], etcd_inputs: Option<&[&str]>) -> Result<(), Problem> {
+    let Some(etcd_inputs) = etcd_inputs else { return Ok(()) };
     let is_vital = |change: &&Change| match kind {
         StackKind::Base => BASE_PARTS.contains(&change.resource_type.as_str()),
         StackKind::Berths => BERTH_PARTS.contains(&change.resource_type.as_str()),
-        StackKind::Network => {
-            change.resource_type == "AWS::EC2::Subnet" && berths_inputs.values().any(|id| *id == change.physical_id)
-        }
+        StackKind::Network => etcd_inputs.contains(&change.physical_id.as_str()),
         _ => false,
     };
     let lost = list(changes.iter().filter(|change| loses(change)).filter(is_vital).map(named));
     let (what, keep) = match kind {
         _ if lost.is_empty() => return Ok(()),
         StackKind::Base => ("the cluster's bucket or key", "s3URI and kmsKeyArn"),
-        StackKind::Network => ("the subnet of an etcd member's address", "etcd's subnets"),
+        StackKind::Network => ("the subnet or security group of an etcd member", "the VPC and etcd's subnets"),
         _ => ("an etcd member's volume or address", "etcd's count, subnets and memberIdentityProvider"),
     };
     let problem = Problem::failed(format!("refused: this change would replace or remove {what}: {lost}"));
@@ -185,9 +177,8 @@ mod tests {
 
     #[test]
     fn a_volume_or_address_may_be_modified_but_never_replaced_or_removed() {
-        let inputs = BTreeMap::new();
         for part in BERTH_PARTS {
-            let check = |effect| guard(&StackKind::Berths, &[change(effect, part, &[])], Some(&inputs));
+            let check = |effect| guard(&StackKind::Berths, &[change(effect, part, &[])], Some(&[]));
             assert_eq!(check(Effect::Modify), Ok(()));
             for effect in [Effect::MayReplace, Effect::Replace, Effect::Remove] {
                 assert!(check(effect).unwrap_err().to_string().contains(part));
@@ -196,9 +187,9 @@ mod tests {
     }
 
     #[test]
-    fn a_subnet_is_protected_only_while_a_berth_is_in_it() {
+    fn a_subnet_is_protected_only_while_a_member_is_in_it() {
         let replaced = [change(Effect::Replace, "AWS::EC2::Subnet", &["CidrBlock"])];
-        let check = |id: &str| guard(&StackKind::Network, &replaced, Some(&[("Subnet".into(), id.into())].into()));
+        let check = |id: &str| guard(&StackKind::Network, &replaced, Some(&[id]));
         assert!(check("id-1").is_err());
         assert_eq!(check("id-2"), Ok(()));
     }
@@ -206,7 +197,7 @@ mod tests {
     #[test]
     fn the_bucket_is_protected_only_while_a_cluster_uses_it() {
         let removed = [change(Effect::Remove, "AWS::S3::Bucket", &[])];
-        assert!(guard(&StackKind::Base, &removed, Some(&BTreeMap::new())).is_err());
+        assert!(guard(&StackKind::Base, &removed, Some(&[])).is_err());
         assert_eq!(guard(&StackKind::Base, &removed, None), Ok(()));
     }
 }

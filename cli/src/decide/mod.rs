@@ -7,3 +7,4 @@ pub mod ownership;
 pub mod polling;
 pub mod rollout;
 pub mod stack_state;
+pub mod versions;

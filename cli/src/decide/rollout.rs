@@ -44,6 +44,11 @@ pub fn next_member<'a>(waiting: &'a [StackKind], broken: &[StackKind]) -> Result
     })
 }
 
+/// With quorum gone, one member alone could never signal, so all the broken ones have to go together.
+pub fn quorum_is_lost(broken: usize, members: usize) -> bool {
+    broken * 2 > members
+}
+
 /// Each wave is deleted together. The base stack is in none.
 pub fn deletion_waves(kinds: &[StackKind]) -> Vec<Vec<StackKind>> {
     let order: [fn(&StackKind) -> bool; 5] =
@@ -114,6 +119,12 @@ mod tests {
         assert_eq!(next_member(&waiting, &kinds("etcd-1 etcd-2")), Ok(&StackKind::Etcd(1)));
         let refusal = next_member(&waiting, &kinds("etcd-2")).unwrap_err().to_string();
         assert!(refusal.contains("no healthy node in etcd-2"), "{refusal}");
+    }
+
+    #[test]
+    fn quorum_is_lost_only_with_most_members_broken() {
+        let fewest_broken = |members| (0..).find(|broken| quorum_is_lost(*broken, members)).unwrap();
+        assert_eq!([1, 3, 5, 7].map(fewest_broken), [1, 2, 3, 4]);
     }
 
     #[test]

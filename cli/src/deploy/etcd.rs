@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use berth_model::{Cluster, StackKind};
-use berth_shared::{etcd::Record, report::Outcome, versioned::Versioned};
+use berth_shared::{etcd::Record, report::ETCD_HEALTHY, versioned::Versioned};
 use futures::future::try_join_all;
 
 use super::Store;
@@ -13,7 +13,7 @@ use crate::{
     decide::{
         etcd_record::{self, Evidence},
         polling,
-        rollout::{is_member, next_member},
+        rollout::{is_member, next_member, quorum_is_lost},
     },
     deployed::Deployed,
     error::Problem,
@@ -63,15 +63,17 @@ impl Etcd<'_> {
     }
 
     /// Which of `waiting` may be updated now.
-    pub async fn next_to_update(&self, waiting: &[StackKind], deployed: &Deployed) -> Result<StackKind> {
+    pub async fn next_to_update(&self, waiting: &[StackKind], deployed: &Deployed) -> Result<Vec<StackKind>> {
         let (started, members, mut task) = (Instant::now(), self.members(), None);
         loop {
             let health = try_join_all(members.iter().map(|member| self.is_healthy(member, deployed))).await?;
             let broken = members.iter().zip(health).filter(|(_, is_healthy)| !is_healthy);
             let broken: Vec<_> = broken.map(|(member, _)| member.clone()).collect();
+            let is_down = members.len() > 1 && quorum_is_lost(broken.len(), members.len());
             match next_member(waiting, &broken) {
-                Err(_) if started.elapsed() < HEALTH_DEADLINE => {}
-                decision => return Ok(decision?.clone()),
+                decision if (decision.is_err() || is_down) && started.elapsed() < HEALTH_DEADLINE => {}
+                Ok(_) if is_down => return Ok(broken.into_iter().filter(|member| waiting.contains(member)).collect()),
+                decision => return Ok(vec![decision?.clone()]),
             }
             let state = format!("waiting for a healthy node in {}", list(broken.iter().map(StackKind::suffix)));
             task.get_or_insert_with(|| Task::start("etcd", &state)).show(&state);
@@ -79,11 +81,12 @@ impl Etcd<'_> {
         }
     }
 
+    /// By its latest boot, which may still be waiting for KMS while the member serves.
     async fn is_healthy(&self, member: &StackKind, deployed: &Deployed) -> Result<bool> {
         let Some(stack) = deployed.created(member) else { return Ok(false) };
         let nodes = reports::nodes(self.aws, &self.store.bucket, &self.store.layout, &member.suffix(), stack).await?;
         Ok(nodes.iter().any(|Node { instance, report }| {
-            instance.is_in_service() && report.as_ref().is_some_and(|report| report.outcome == Outcome::Succeeded)
+            instance.is_in_service() && report.as_ref().is_some_and(|report| report.has_done(ETCD_HEALTHY))
         }))
     }
 

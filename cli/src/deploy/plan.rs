@@ -10,6 +10,7 @@ use super::{Site, change_set};
 use crate::{
     aws::cloudformation::{Change, ChangeSet},
     decide::changes::{self, Impact},
+    decide::rollout::is_member,
     deployed::Deployed,
     reports,
     terminal::{self, count, say},
@@ -87,9 +88,12 @@ impl<'a> Plan<'a> {
                 _ => {}
             }
         }
-        let berths_inputs = deployed.created(&StackKind::Berths).map(|berths| &berths.parameters);
+        let etcd_inputs = deployed.created(&StackKind::Berths).map(|berths| {
+            let members = deployed.groups().filter(|(kind, _)| is_member(kind)).map(|(_, stack)| stack);
+            members.chain([berths]).flat_map(|stack| stack.parameters.values().map(String::as_str)).collect::<Vec<_>>()
+        });
         for (stack, planned) in &planned {
-            changes::guard(&stack.kind, &planned.changes, berths_inputs)?;
+            changes::guard(&stack.kind, &planned.changes, etcd_inputs.as_deref())?;
         }
         let nothing = Impact::default();
         let is_agreed = |kind, impact: &Impact| impact.is_within(self.agreed.get(kind).unwrap_or(&nothing));

@@ -119,8 +119,8 @@ impl<'a> Rollout<'a> {
         waiting.retain(|kind| self.plan.has_changes(kind));
         while !waiting.is_empty() {
             let next = etcd.next_to_update(&waiting, self.deployed).await?;
-            waiting.retain(|kind| *kind != next);
-            self.together(&among(groups, &[next]), Some(etcd)).await?;
+            waiting.retain(|kind| !next.contains(kind));
+            self.together(&among(groups, &next), Some(etcd)).await?;
         }
         Ok(())
     }

@@ -28,7 +28,7 @@ fn node() -> Node {
 }
 
 fn etcd(address: AddressKind) -> Role {
-    Role::Etcd(Etcd { address })
+    Role::Etcd(Etcd { address, volume_gib: 1 })
 }
 
 fn controller() -> Role {
@@ -123,7 +123,7 @@ fn a_member_is_admitted_last_and_etcd_requires_its_mount() {
     let needed = ["issue certificates", "install tool", "mount /var/lib/etcd", "claim address"];
     assert!(before(&plan, "admit member").is_superset(&needed.into()));
     assert!(before(&plan, "prepare volume").contains("inspect volume"));
-    assert!(before(&plan, "start etcd").contains("admit member"));
+    assert!(before(&plan, berth_shared::report::ETCD_HEALTHY).is_superset(&["admit member", "start etcd"].into()));
     assert!(file(&plan, "/etc/systemd/system/etcd.service").contains("\nRequires=var-lib-etcd.mount\n"));
 }
 

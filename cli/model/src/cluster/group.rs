@@ -92,7 +92,8 @@ impl Resolver<'_, '_> {
         let volume = Disk::resolve(&etcd.data_volume, 1, &path.at("dataVolume"), self.findings);
         // The old instance has to go first, to free its volume.
         let size = Size { min: 1, max: 1, in_service: 0 };
-        let shared = self.group(StackKind::Etcd(0), Role::Etcd(spec::Etcd { address }), size, &etcd.machine, &path);
+        let role = Role::Etcd(spec::Etcd { address, volume_gib: volume.gib });
+        let shared = self.group(StackKind::Etcd(0), role, size, &etcd.machine, &path);
         let member = |(index, subnet): (usize, &Subnet)| Group {
             kind: StackKind::Etcd(index),
             subnets: vec![subnet.clone()],

@@ -1,7 +1,7 @@
 //! A group's stack, the same shape for every role: IAM role, launch template and Auto Scaling group.
 
 use berth_shared::{
-    spec::RoleKind,
+    spec::{Role, RoleKind},
     tags,
     user_data::{GROUP_RESOURCE, Late, Piece, UserData},
 };
@@ -16,6 +16,7 @@ use super::{
 use crate::{
     cluster::{Cluster, group::Group},
     lock::Image,
+    outputs,
 };
 
 const LAUNCH_TEMPLATE: &str = "LaunchTemplate";
@@ -26,6 +27,16 @@ pub fn group(context: Context<'_>, group: &Group, image: &Image, user_data: &Use
     template.resource("Profile", "IAM::InstanceProfile", json!({ "Roles": [role] }));
     launch_template(&mut template, context, group, image, user_data);
     scaling_group(&mut template, context, group);
+    let catalogue = &context.cluster.catalogue;
+    match &group.role {
+        Role::Etcd(_) => template.output(outputs::ETCD_VERSION, catalogue.etcd.to_string().into()),
+        Role::Controller(controller) => {
+            template.output(outputs::KUBERNETES_VERSION, catalogue.kubernetes.to_string().into());
+            template.output(outputs::POD_CIDR, controller.node.pod_cidr.to_string().into());
+            template.output(outputs::SERVICE_CIDR, controller.service_cidr.to_string().into());
+        }
+        Role::Worker(_) => {}
+    }
     template.finish(context, group.kind.clone())
 }
 

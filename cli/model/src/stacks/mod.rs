@@ -22,6 +22,8 @@ pub struct Stack {
     pub name: String,
     pub kind: StackKind,
     pub template: Vec<u8>,
+    /// Those of its outputs that are known before it is deployed.
+    pub known_outputs: BTreeMap<String, String>,
     pub tags: BTreeMap<String, String>,
     /// Where each of the template's parameters comes from.
     pub parameters: BTreeMap<String, Value>,

@@ -64,6 +64,8 @@ impl Template {
     pub fn finish(self, context: Context<'_>, kind: StackKind) -> Stack {
         let mark =
             if context.cluster_id == PREVIEW_ID { "PREVIEW, with stand-ins that cannot be applied. " } else { "" };
+        let literal = |(key, output): (&String, &Json)| Some((key.clone(), output["Value"].as_str()?.to_owned()));
+        let known_outputs = self.outputs.iter().filter_map(literal).collect();
         let document = Document {
             version: "2010-09-09",
             description: format!("{mark}berth cluster {}: {}", context.cluster.name(), kind.suffix()),
@@ -74,7 +76,14 @@ impl Template {
         let mut template = serde_json::to_vec_pretty(&document).expect("a template has only text keys");
         template.push(b'\n');
         let tags = context.cluster.stack_tags.clone().into_iter().chain(context.cluster_tags()).collect();
-        Stack { name: context.cluster.stack_name(&kind), kind, template, tags, parameters: self.parameters }
+        Stack {
+            name: context.cluster.stack_name(&kind),
+            kind,
+            template,
+            known_outputs,
+            tags,
+            parameters: self.parameters,
+        }
     }
 }
 
