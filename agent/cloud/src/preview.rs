@@ -23,7 +23,11 @@ pub fn effects<'a>(ops: impl IntoIterator<Item = &'a Op>) -> Vec<Effect> {
 }
 
 fn plain(op: &Op) -> Vec<Op> {
-    op.leaves().into_iter().cloned().collect()
+    let open = |leaf: &Op| match leaf {
+        Op::System(op) => op.assumed().iter().flat_map(plain).collect(),
+        leaf => vec![leaf.clone()],
+    };
+    op.leaves().into_iter().flat_map(open).collect()
 }
 
 fn effect(op: &Op, all: &[Op]) -> Option<Effect> {
