@@ -48,11 +48,13 @@ impl InstanceData {
     /// Stands in for an instance where there is none, as in a plan on a workstation.
     pub fn example() -> Self {
         let (id, name) = ("i-0123456789abcdef0", "ip-10-0-0-10.ec2.internal");
+        let key = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA example";
         let meta_data = json!({
             "ami-id": "ami-0123456789abcdef0", "ami-launch-index": "0", "instance-id": id, "instance-type": "t3.medium",
             "hostname": name, "local-hostname": name, "local-ipv4": "10.0.0.10", "public-ipv4": "203.0.113.10",
             "public-hostname": "ec2-203-0-113-10.compute-1.amazonaws.com", "mac": "02:00:00:00:00:10",
             "placement": { "availability-zone": "us-east-1a", "region": "us-east-1" },
+            "public-keys": { "example": [key] },
             "services": { "domain": "amazonaws.com", "partition": "aws" },
         });
         let identity = json!({

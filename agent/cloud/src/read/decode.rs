@@ -59,7 +59,7 @@ pub fn text(place: &Place, bytes: &[u8]) -> Result<String, Notice> {
     let text = str::from_utf8(bytes).map_err(|error| not_text(error.valid_up_to()))?;
     match text.find('\0') {
         Some(offset) => Err(not_text(offset)),
-        None => Ok(without_padding(text.replace("\r\n", "\n"))),
+        None => Ok(without_padding(text.replace("\r\n", "\n").replace('\r', "\n"))),
     }
 }
 

@@ -51,6 +51,11 @@ pub fn after_marker<'a>(body: &'a [u8], marker: &str) -> Option<&'a [u8]> {
     start.eq_ignore_ascii_case(marker.as_bytes()).then_some(rest)
 }
 
+/// The line of a marker that something comes before, such as `---`.
+pub fn late_marker(body: &[u8]) -> Option<usize> {
+    Some(body.split(|byte| *byte == b'\n').take(5).position(|line| Form::sniff(line).is_some())? + 1)
+}
+
 impl Form {
     pub fn sniff(body: &[u8]) -> Option<Self> {
         let body = body.trim_ascii_start();

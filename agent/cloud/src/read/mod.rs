@@ -180,6 +180,10 @@ impl Reader<'_> {
             }
             Form::Script(kind) => self.add_script(&leaf, kind),
             _ if leaf.body.trim_ascii().is_empty() => Ok(()),
+            Form::Unmarked if let Some(line) = form::late_marker(&leaf.body) => {
+                let message = "this marker must be on the first line; remove what comes before it";
+                Err(Notice::dropped(&leaf.place.at(line), message))
+            }
             form => Err(Notice::dropped(&leaf.place, form.refusal())),
         }
     }

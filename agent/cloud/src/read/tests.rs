@@ -114,6 +114,12 @@ fn what_cannot_be_read_is_named_and_not_guessed() {
         Severity::Dropped,
         "part-001:3: not applied: this is not valid YAML",
     );
+    assert_refused(
+        "---\n#cloud-config\na: 1\n",
+        Severity::Dropped,
+        ":2: not applied: this marker must be on the first",
+    );
+    assert_refused("#cloud-config\na:\u{a0}b\nc: d\n", Severity::Dropped, "has a no-break space");
     assert_refused("#cloud-config\n- a\n", Severity::Dropped, "a cloud-config is a map, not a list");
     assert_refused("#cloud-config\na: 1\n---\nb: 2\n", Severity::Dropped, ":4: not applied: a second YAML document");
     assert_refused("#cloud-config\na: {{ v1.region }}\n", Severity::Dropped, "## template: jinja");

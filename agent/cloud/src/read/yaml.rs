@@ -41,6 +41,7 @@ pub fn parse_within(part: &Place, text: &str, budget: &mut Budget) -> Result<Val
 
 fn build(part: &Place, text: &str, budget: &mut Budget) -> Result<Value, Notice> {
     let mut builder = Builder {
+        text,
         parser: Parser::new_from_str(text),
         place: part.at(1),
         anchors: HashMap::new(),
@@ -62,6 +63,7 @@ fn build(part: &Place, text: &str, budget: &mut Budget) -> Result<Value, Notice>
 }
 
 struct Builder<'a> {
+    text: &'a str,
     parser: Parser<'a, StrInput<'a>>,
     place: Place,
     anchors: HashMap<usize, Value>,
@@ -96,7 +98,12 @@ impl<'a> Builder<'a> {
             }
             Some(Err(error)) => {
                 self.place.line = error.marker().line();
-                let remedy = "indent with spaces, and quote text that holds `: ` or starts with a symbol";
+                let mut nearby = self.text.lines().skip(self.place.line.saturating_sub(2)).take(2);
+                let remedy = if nearby.any(|line| line.contains('\u{a0}')) {
+                    "this line or the one before has a no-break space, so type a plain one in its place"
+                } else {
+                    "indent with spaces, and quote text that holds `: ` or starts with a symbol"
+                };
                 Err(self.fault(format!("this is not valid YAML ({}); {remedy}", error.info())))
             }
         }
