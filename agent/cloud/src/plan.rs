@@ -1,5 +1,8 @@
 //! The whole boot as data: every module's operations in order, and all that is wrong with the user-data.
 
+#[cfg(test)]
+mod tests;
+
 use std::{collections::HashSet, fmt};
 
 use serde_json::json;
@@ -18,7 +21,7 @@ use crate::{
 
 const FORMAT_VERSION: u32 = 1;
 /// Container Linux applies these at every boot.
-const CONTAINER_LINUX: [&str; 3] = ["write_files", "users_groups", "set_hostname"];
+const CONTAINER_LINUX: [&str; 2] = ["write_files", "set_hostname"];
 
 pub struct Plan {
     pub facts: Facts,

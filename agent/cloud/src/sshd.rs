@@ -112,10 +112,10 @@ pub fn set(config: &str, name: &str, value: &str, repeats: bool) -> String {
     let mut lines: Vec<_> = config.lines().map(String::from).collect();
     let global = lines.iter().position(|line| is_match(line)).unwrap_or(lines.len());
     let mut is_set = false;
-    for line in &mut lines[..global] {
+    for line in lines[..global].iter_mut().filter(|_| !repeats) {
         let Some((_, old)) = setting(line).filter(|(old, _)| old.eq_ignore_ascii_case(name)) else { continue };
-        is_set |= old == value || !repeats;
-        if old != value && !repeats {
+        is_set = true;
+        if old != value {
             *line = format!("{name} {value}");
         }
     }
@@ -166,7 +166,7 @@ mod tests {
         let config = "#Pw no\nMatch User bob\n  Pw no\n";
         assert_eq!(set(config, "Pw", "yes", false), "#Pw no\nPw yes\nMatch User bob\n  Pw no\n");
         assert_eq!(set("pw=no\n", "Pw", "yes", false), "Pw yes\n");
-        assert_eq!(set(&set("Cert a\n", "Cert", "b", true), "Cert", "b", true), "Cert a\nCert b\n");
+        assert_eq!(set("Cert a\n", "Cert", "b", true), "Cert a\nCert b\n");
     }
 
     #[test]

@@ -56,6 +56,7 @@ async fn add_user(host: &Host, user: &User) -> Result<()> {
     let hash = passwd::hash(name)?.unwrap_or_default();
     match (user.is_locked, hash.strip_prefix('!')) {
         (true, Some(_)) | (false, None) => Ok(()),
+        (true, None) if host.facts.container_linux && !is_new => Ok(()),
         (true, None) => run(host, ["usermod", "--lock", "--", name]).await,
         (false, Some(rest)) if !rest.trim_start_matches('!').is_empty() => {
             run(host, ["usermod", "--unlock", "--", name]).await

@@ -17,14 +17,12 @@ use tokio::{io::AsyncWriteExt, process::Command};
 
 use super::{execute, log::Log};
 use crate::{
-    aws::imds::Imds,
     host::programs,
     problem::{Context, Problem, Result},
 };
 
 pub struct Host {
     pub facts: Facts,
-    pub imds: Imds,
     log: Rc<Log>,
     failures: RefCell<Vec<String>>,
     /// Paths written since they were last given their SELinux labels.
@@ -32,8 +30,8 @@ pub struct Host {
 }
 
 impl Host {
-    pub fn new(facts: Facts, imds: Imds, log: Rc<Log>, earlier_failures: Vec<String>) -> Self {
-        Self { facts, imds, log, failures: earlier_failures.into(), unlabelled: RefCell::default() }
+    pub fn new(facts: Facts, log: Rc<Log>, earlier_failures: Vec<String>) -> Self {
+        Self { facts, log, failures: earlier_failures.into(), unlabelled: RefCell::default() }
     }
 
     pub async fn execute(&self, op: &Op) -> Result<()> {

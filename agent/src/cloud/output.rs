@@ -3,10 +3,7 @@
 use std::{
     fs::OpenOptions,
     io,
-    os::{
-        fd::{AsFd, OwnedFd},
-        unix::fs::OpenOptionsExt,
-    },
+    os::fd::{AsFd, OwnedFd},
     process::Stdio,
     time::Duration,
 };
@@ -15,7 +12,7 @@ use berth_cloud::output::{Output, Sink};
 use nix::unistd::{dup2_stderr, dup2_stdout};
 use tokio::process::{Child, Command};
 
-use super::log::open_log;
+use super::{log::open_log, passwd};
 use crate::problem::{Context, Problem, Result};
 
 /// A command's background job may hold the pipe open for good.
@@ -32,9 +29,9 @@ impl Redirection {
         let originals = (io::stdout().as_fd().try_clone_to_owned()?, io::stderr().as_fd().try_clone_to_owned()?);
         let mut this = Self { originals, readers: Vec::new() };
         let out = this.open(&output.out)?;
-        let error = if output.error == output.out { None } else { Some(this.open(&output.error)?) };
         out.iter().try_for_each(dup2_stdout)?;
-        error.as_ref().unwrap_or(&out).iter().try_for_each(dup2_stderr)?;
+        let error = if output.error == output.out { out } else { this.open(&output.error)? };
+        error.iter().try_for_each(dup2_stderr)?;
         Ok(this)
     }
 
@@ -45,17 +42,22 @@ impl Redirection {
     }
 
     fn open(&mut self, sink: &Sink) -> Result<Option<OwnedFd>> {
-        let words = match sink {
-            Sink::Inherited => return Ok(None),
-            Sink::Append(path) => return Ok(Some(open_log(path).context(path)?.into())),
-            Sink::Overwrite(path) => {
-                let file = OpenOptions::new().write(true).create(true).truncate(true).mode(0o640).open(path);
-                return Ok(Some(file.context(path)?.into()));
-            }
-            Sink::Tee(path) => open_log(path).map(|_| ["tee", "-a", path]).context(path)?,
-            Sink::Pipe(command) => ["/bin/sh", "-c", command],
+        let mut options = OpenOptions::new();
+        let mut file = |path, append: bool| {
+            let file = options.write(true).create(true).append(append).truncate(!append).open(path);
+            Ok(Some(file.context(path)?.into()))
         };
-        let mut reader = Command::new(words[0]).args(&words[1..]).stdin(Stdio::piped()).spawn().context(words[0])?;
+        let (program, arguments) = match sink {
+            Sink::Inherited => return Ok(None),
+            Sink::Append(path) => return file(path, true),
+            Sink::Overwrite(path) => return file(path, false),
+            Sink::Tee(path) => open_log(path).map(|_| ("tee", ["-a".into(), path.clone()])).context(path)?,
+            Sink::Pipe(command) => ("/bin/sh", ["-c".into(), format!("umask 037; {command}")]),
+        };
+        // A log that the reader makes is closed to all but root and `adm`.
+        let group = passwd::group_id("adm")?.unwrap_or(0);
+        let mut reader =
+            Command::new(program).args(arguments).gid(group).stdin(Stdio::piped()).spawn().context(program)?;
         let pipe = reader.stdin.take().ok_or_else(|| Problem::fatal("no pipe"))?.into_owned_fd()?;
         self.readers.push(reader);
         Ok(Some(pipe))

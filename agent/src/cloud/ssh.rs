@@ -131,7 +131,12 @@ async fn configure(host: &Host, name: &'static str, value: String, repeats: bool
 
 fn show_authorized(host: &Host, user: &str) -> Result<()> {
     let Some(account) = passwd::user(user)? else { return Ok(()) };
-    let text = read_text(keys_file(user, &account)?)?.unwrap_or_default();
+    let path = keys_file(user, &account)?;
+    // cloud-init leaves every user a file with the right owner and mode, and later tools append to it.
+    if !Path::new(&path).exists() && account.home.is_dir() {
+        authorize(host, user, Vec::new(), None).unwrap_or_else(|problem| host.note(problem));
+    }
+    let text = read_text(path)?.unwrap_or_default();
     let fingerprints = text.lines().filter_map(|line| Key::parse(line)?.fingerprint());
     let lines: String = fingerprints.map(|line| format!("ci-info: authorized for {user}: {line}\n")).collect();
     show(host, &if lines.is_empty() { format!("ci-info: no key is authorized for {user}\n") } else { lines });

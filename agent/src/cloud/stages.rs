@@ -1,10 +1,12 @@
 //! One stage of a boot. Each is a run of the agent, and plans afresh from what the network stage saved.
 
-use std::{collections::BTreeMap, fs, path::Path, process::ExitCode, rc::Rc, time::Instant};
+use std::{collections::BTreeMap, fs, io::Write, path::Path, process::ExitCode, rc::Rc, time::Instant};
 
 use berth_cloud::{
     instance_data::InstanceData,
     module::{Stage, Standing},
+    op::Op,
+    paths,
     plan::{Plan, Step},
     read::{self, Severity, Sources},
 };
@@ -12,7 +14,7 @@ use berth_cloud::{
 use super::{
     execute, finish,
     host::Host,
-    log::Log,
+    log::{Log, open_log},
     output::Redirection,
     source::{self, Source},
     state,
@@ -60,6 +62,8 @@ fn banner(stage: Stage) -> String {
 
 async fn local(log: &Log) -> Result<Vec<String>> {
     state::begin_boot()?;
+    // The output log is there for whoever follows it, even if `output` then names another file.
+    let _ = open_log(paths::OUTPUT_LOG).and_then(|mut file| writeln!(file, "{}", banner(Stage::Local)));
     let (image, instance) = (source::image_config(Path::new("/"))?, InstanceData::default());
     let found = read::read(&Sources { user_data: &[], image: &image, instance: &instance, included: &BTreeMap::new() });
     super::system::dhcp::configure(&found.config, log).await?;
@@ -68,9 +72,8 @@ async fn local(log: &Log) -> Result<Vec<String>> {
 
 /// Returns the errors of this stage's modules.
 async fn with_user_data(stage: Stage, status: &mut Status, log: &Rc<Log>) -> Result<Vec<String>> {
-    let imds = Imds::from_environment()?;
     let source = match stage {
-        Stage::Network => Source::identify(&imds, log).await?,
+        Stage::Network => Source::identify(&Imds::from_environment()?, log).await?,
         _ if state::is_identified() => Source::saved()?.ok_or_else(|| Problem::fatal("the saved user-data is gone"))?,
         _ if state::halted()?.is_some() => return Ok(Vec::new()),
         _ => return Err(Problem::fatal("the network stage has not run").remedy("start cloud-init-network.service")),
@@ -84,7 +87,7 @@ async fn with_user_data(stage: Stage, status: &mut Status, log: &Rc<Log>) -> Res
     let redirection = Redirection::start(plan.output(stage));
     let redirection = redirection.inspect_err(|problem| log.warn(format_args!("`output`: {problem}"))).ok();
     let earlier = status.errors();
-    let host = Host::new(plan.facts.clone(), imds, log.clone(), earlier.clone());
+    let host = Host::new(plan.facts.clone(), log.clone(), earlier.clone());
     host.say(banner(stage));
     for notice in plan.notices.iter().filter(|notice| !status.has(&notice.to_string())) {
         if notice.severity == Severity::Error { host.fail(notice.to_string()) } else { log.warn(notice) }
@@ -114,6 +117,11 @@ async fn run_step(host: &Host, step: &Step) -> Result<()> {
     }
     if !state::claim(step, &host.facts.folder())? {
         host.note(format_args!("{} has run before", step.module));
+        for op in step.ops.iter().flat_map(Op::leaves) {
+            if let Op::Fail(notice) = op {
+                host.warn(notice);
+            }
+        }
         return Ok(());
     }
     let start = Instant::now();

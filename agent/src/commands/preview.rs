@@ -1,5 +1,8 @@
 //! `plan` and `render`: what a boot would do, from files alone.
 
+#[cfg(test)]
+mod tests;
+
 use std::{
     collections::BTreeMap,
     fs,

@@ -89,7 +89,11 @@ fn name<'a>(field: &Field<'a>) -> Result<Option<&'a str>> {
 }
 
 fn early(config: &Field<'_>, facts: &Facts) -> Result<Vec<Op>> {
-    Ok(apply(config, facts, Names::of_instance(facts), false).into_iter().map(Op::or_warn).collect())
+    // cloud-init does this before it reads user-data, so only the image can keep its name.
+    let preserve = config.get("preserve_hostname");
+    let is_preserved = preserve.flag(false) && preserve.place().in_image;
+    let op = naming(config, facts, Names::of_instance(facts), false).or_warn();
+    Ok(if is_preserved { Vec::new() } else { vec![op] })
 }
 
 fn set(config: &Field<'_>, facts: &Facts) -> Result<Vec<Op>> {
@@ -102,13 +106,17 @@ fn update(config: &Field<'_>, facts: &Facts) -> Result<Vec<Op>> {
 }
 
 fn apply(config: &Field<'_>, facts: &Facts, names: Names, keep_manual: bool) -> Vec<Op> {
+    let op = naming(config, facts, names, keep_manual);
+    if config.get("preserve_hostname").flag(false) { Vec::new() } else { vec![op] }
+}
+
+fn naming(config: &Field<'_>, facts: &Facts, names: Names, keep_manual: bool) -> Op {
     // Container Linux sets the name exactly as it is given.
     let given = config.get("hostname").text().ok().flatten().filter(|_| facts.container_linux);
     let is_long = given.map_or(!facts.distro.is_debian_like(), |name| name.contains('.'));
     let name = if config.get("prefer_fqdn_over_hostname").flag(is_long) { names.long } else { names.short };
     let create_file = config.get("create_hostname_file").flag(true);
-    let op = Op::Hostname(HostnameOp::Set { name, create_file, keep_manual });
-    if config.get("preserve_hostname").flag(false) { Vec::new() } else { vec![op] }
+    Op::Hostname(HostnameOp::Set { name, create_file, keep_manual })
 }
 
 fn hosts(config: &Field<'_>, facts: &Facts) -> Result<Vec<Op>> {
@@ -134,13 +142,19 @@ fn hosts(config: &Field<'_>, facts: &Facts) -> Result<Vec<Op>> {
     Ok(vec![Op::Hostname(HostnameOp::WriteHosts { names, template_path, built_in })])
 }
 
+/// A file that needs the line comes out as cloud-init leaves it: with tabs, and this address's lines last.
 fn with_loopback(hosts: &str, address: &str, names: &Names) -> Option<String> {
-    let has_names = |line: &str| {
-        let words: Vec<_> = line.split('#').next().unwrap_or_default().split_whitespace().collect();
-        words.starts_with(&[address, &names.long]) && words[2..].contains(&names.short.as_str())
-    };
-    let kept: String = hosts.lines().map(|line| format!("{line}\n")).collect();
-    (!hosts.lines().any(has_names)).then(|| format!("{kept}{address}\t{}\t{}\n", names.long, names.short))
+    let (mut others, mut own) = (String::new(), String::new());
+    for line in hosts.lines() {
+        let (entry, comment) = line.split_at(line.find('#').unwrap_or(line.len()));
+        let words: Vec<_> = entry.split_whitespace().collect();
+        if words.starts_with(&[address, &names.long]) && words[2..].contains(&names.short.as_str()) {
+            return None;
+        }
+        let tidy = if words.is_empty() { line.to_owned() } else { words.join("\t") + comment };
+        *(if words.first() == Some(&address) { &mut own } else { &mut others }) += &(tidy + "\n");
+    }
+    Some(format!("{others}{own}{address}\t{}\t{}\n", names.long, names.short))
 }
 
 /// The name in the text of `/etc/hostname`.
@@ -169,7 +183,7 @@ mod tests {
     fn localhost_adds_one_line_once() {
         let planned = plan(HOSTS, "debian", "{fqdn: a.b, manage_etc_hosts: localhost}");
         let once = planned.file(HOSTS_FILE, Some("127.0.0.1 localhost")).unwrap();
-        assert_eq!(once, "127.0.0.1 localhost\n127.0.1.1\ta.b\ta\n");
+        assert_eq!(once, "127.0.0.1\tlocalhost\n127.0.1.1\ta.b\ta\n");
         assert_eq!(planned.file(HOSTS_FILE, Some(&once)).unwrap(), once);
         assert!(plan(HOSTS, "debian", "manage_etc_hosts: off").ops.is_empty());
     }

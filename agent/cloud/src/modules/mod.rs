@@ -40,6 +40,7 @@ pub const ALL: &[Module] = &[
     hostname::HOSTS,
     ca_certs::MODULE,
     users::MODULE,
+    users::CONTAINER_LINUX,
     ssh::MODULE,
     passwords::MODULE,
     berth::CLAIM,

@@ -14,14 +14,14 @@ use crate::{
 pub const SAVE: Module = opening("save_scripts", save);
 pub const BOOTHOOKS: Module = opening("boothooks", boothooks);
 pub const VENDOR: Module =
-    runner("scripts_vendor", Frequency::Instance, |_, facts| run(format!("{}/scripts/vendor", facts.folder())));
+    runner("scripts_vendor", Frequency::Instance, |_, _| run(format!("{}/scripts/vendor", paths::CURRENT)));
 pub const PER_ONCE: Module =
     runner("scripts_per_once", Frequency::Once, |_, facts| run(folder(ScriptKind::PerOnce, facts)));
 pub const PER_BOOT: Module =
     runner("scripts_per_boot", Frequency::Always, |_, facts| run(folder(ScriptKind::PerBoot, facts)));
 pub const PER_INSTANCE: Module =
     runner("scripts_per_instance", Frequency::Instance, |_, facts| run(folder(ScriptKind::PerInstance, facts)));
-pub const USER: Module = runner("scripts_user", Frequency::Instance, |_, facts| run(folder(ScriptKind::User, facts)));
+pub const USER: Module = runner("scripts_user", Frequency::Instance, |_, _| run(format!("{}/scripts", paths::CURRENT)));
 
 const fn opening(name: &'static str, plan: Planner) -> Module {
     Module::new(name, Stage::Network, Frequency::Always, &[], plan).standing(Standing::Opening)

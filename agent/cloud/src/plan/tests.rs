@@ -6,7 +6,12 @@ use crate::read::{self, Sources};
 fn plan_on(image: &str, user_data: &str) -> Plan {
     let image = Vec::from_iter((!image.is_empty()).then(|| ("/etc/cloud/cloud.cfg".to_owned(), image.into())));
     let (instance, included) = (InstanceData::example(), BTreeMap::new());
-    let found = read::read(&Sources { user_data: user_data.as_bytes(), image: &image, instance: &instance, included: &included });
+    let found = read::read(&Sources {
+        user_data: user_data.as_bytes(),
+        image: &image,
+        instance: &instance,
+        included: &included,
+    });
     Plan::new(found, Distro::named("debian").unwrap(), instance)
 }
 
@@ -77,8 +82,13 @@ fn the_images_default_user_replaces_the_built_in_one_and_its_plumbing_is_no_faul
 fn container_linux_applies_files_and_keys_at_every_boot() {
     let plan = plan("coreos: {}\nssh-authorized-keys: [ssh-rsa AAAA]\nwrite_files: [{path: /a, permissions: 644}]\n");
     assert_eq!(faults(&plan), [""; 0]);
-    let always: Vec<_> = plan.steps.iter().filter(|step| step.frequency == Frequency::Always).flat_map(Step::lines).collect();
-    assert!(always.contains(&"write /a (0644, 0 bytes)".into()) && always.contains(&"authorize 2 keys for core".into()));
+    let always: Vec<_> =
+        plan.steps.iter().filter(|step| step.frequency == Frequency::Always).flat_map(Step::lines).collect();
+    assert!(
+        always.contains(&"write /a (0644, 0 bytes)".into()) && always.contains(&"authorize 2 keys for core".into())
+    );
+    // BOOT-1
+    assert!(!always.iter().any(|line| line.contains("debian")));
 }
 
 #[test]

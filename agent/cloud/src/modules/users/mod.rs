@@ -11,12 +11,16 @@ use super::{ssh, write_files};
 use crate::{
     facts::Facts,
     field::{Field, Result},
-    module::{Frequency, Module, Stage},
+    module::{Frequency, Module, Stage, Standing},
     op::{Edit, Op},
 };
 
 pub const MODULE: Module =
     Module::new("users_groups", Stage::Network, Frequency::Instance, &["users", "user", "groups"], plan);
+
+/// Container Linux applies its users at every boot. The default user is not one of them, and may have been removed.
+pub const CONTAINER_LINUX: Module = Module::new("coreos_users", Stage::Network, Frequency::Always, &[], again)
+    .standing(Standing::After("users_groups"));
 
 /// Each key, and the option of `useradd` that takes its value.
 const OPTIONS: [(&str, &str); 8] = [
@@ -86,11 +90,12 @@ impl fmt::Display for AccountOp {
 /// Accounts come first, then whatever needs them. One user's failure does not cost the others their logins.
 fn plan(config: &Field<'_>, facts: &Facts) -> Result<Vec<Op>> {
     let (mut ops, mut joins, mut keys, mut made) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-    let join = |group: &str, user| Op::Account(AccountOp::Join { group: group.to_owned(), user });
+    let join = |(group, user): (String, String)| Op::Account(AccountOp::Join { group, user });
     match groups(&config.get("groups")) {
         Ok(groups) => {
-            for (name, members) in groups {
-                joins.extend(members.into_iter().map(|user| join(&name, user)));
+            for (name, mut members) in groups {
+                members.sort();
+                joins.extend(members.into_iter().map(|user| (name.clone(), user)));
                 if !made.contains(&name) {
                     ops.push(Op::Account(AccountOp::Group(name.clone())));
                     made.push(name);
@@ -104,6 +109,8 @@ fn plan(config: &Field<'_>, facts: &Facts) -> Result<Vec<Op>> {
     }
     roster::with(config, facts, |entries| {
         let default = entries.iter().find(|entry| entry.is_default).map(|entry| entry.name.as_str());
+        let is_the_images = |(_, user): &mut (String, String)| entries.iter().all(|entry| entry.name != *user);
+        ops.extend(joins.extract_if(.., is_the_images).map(join));
         for entry in entries {
             match account(entry, &made, facts).and_then(|account| Ok((account, logins(entry, default, config, facts)?)))
             {
@@ -119,9 +126,30 @@ fn plan(config: &Field<'_>, facts: &Facts) -> Result<Vec<Op>> {
         }
         Ok(())
     })?;
-    let ops: Vec<_> =
-        ops.into_iter().chain(joins).chain(write_files::write_waiting(config, false)).chain(keys).collect();
+    let ops: Vec<_> = ops
+        .into_iter()
+        .chain(joins.into_iter().map(join))
+        .chain(write_files::write_waiting(config, false))
+        .chain(keys)
+        .collect();
     Ok(if ops.is_empty() { ops } else { vec![Op::Each(ops)] })
+}
+
+/// A faulty entry is `users_groups`'s to report.
+fn again(config: &Field<'_>, facts: &Facts) -> Result<Vec<Op>> {
+    if !facts.container_linux {
+        return Ok(Vec::new());
+    }
+    let user = |entry: &Entry<'_>| Ok([account(entry, &[], facts)?, logins(entry, None, config, facts)?].concat());
+    let users = |entries: &[Entry<'_>]| {
+        Ok(entries
+            .iter()
+            .filter(|entry| !entry.is_default)
+            .flat_map(|entry| -> Result<_> { user(entry) })
+            .map(Op::Sequence)
+            .collect())
+    };
+    Ok(vec![Op::Each(roster::with(config, facts, users).unwrap_or_default())])
 }
 
 fn groups(field: &Field<'_>) -> Result<Vec<(String, Vec<String>)>> {

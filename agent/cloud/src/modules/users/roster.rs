@@ -60,7 +60,10 @@ pub fn with<T>(config: &Field<'_>, facts: &Facts, then: impl FnOnce(&[Entry<'_>]
         add(&mut entries, DEFAULT, &ledger.root(&built_in).get("absent"));
     }
     let image = config.get("system_info").get("default_user").map()?;
-    let is_in_image = image.value().is_some_and(|map| map.entries().iter().any(|(_, value)| value.place.in_image));
+    // The built-in user stands in for the one in `cloud.cfg`, which files in `cloud.cfg.d` only amend.
+    let is_in_main_file = |place: &Place| place.in_image && place.part.ends_with("/cloud.cfg");
+    let is_in_image =
+        image.value().is_some_and(|map| map.entries().iter().any(|(_, value)| is_in_main_file(&value.place)));
     let mut layers = vec![user.clone(), image.clone()];
     layers.extend((!is_in_image).then(|| ledger.root(&built_in)));
     match take(&mut entries, DEFAULT) {
