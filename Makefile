@@ -32,7 +32,7 @@ scenario: ready
 # Its own target folder, so that it can run beside a build.
 lint: tools
 	cargo fmt --all --check
-	git ls-files -z '*.sh' .ci/run tests/lab/image/init | xargs -0 shellcheck
+	git ls-files -z '*.sh' .ci/run tests/lab/image/init tests/lab/image/udevadm tests/lab/image/lsblk | xargs -0 shellcheck
 	cargo clippy --locked --workspace --all-targets --target-dir $(TARGET_DIR)/clippy -- -D warnings
 
 build:

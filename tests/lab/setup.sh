@@ -7,10 +7,13 @@ cache=${BERTH_LAB_CACHE:-/var/cache/berth-lab}
 kubernetes=1.34.3
 etcd=3.5.16
 python_tools='moto[server]==5.2.7 cfn-lint==1.64.*'
-host_packages=(mmdebstrap systemd-container nftables iproute2 util-linux debian-archive-keyring python3-venv curl gpg ca-certificates)
+host_packages=(mmdebstrap systemd-container nftables iproute2 util-linux debian-archive-keyring python3-venv curl gpg gpg-agent
+    ca-certificates apt-utils)
 image_packages=systemd,systemd-sysv,dbus,e2fsprogs,xfsprogs,util-linux,mount,procps,iproute2,nftables,iptables,conntrack,curl
 image_packages+=,ca-certificates,containerd,runc,containernetworking-plugins,etcd-client,etcd-server,busybox-static,cloud-init
-trixie_key=04B54C3CDCA79751B16BC6B5225629DF75B188BD
+image_packages+=,openssh-server,sudo,passwd,locales,tzdata,fdisk,gdisk,gnupg,systemd-timesyncd,cloud-guest-utils,ucf
+# Debian 13's archive key, and its security archive's.
+trixie_keys=(04B54C3CDCA79751B16BC6B5225629DF75B188BD 5E04A1E3223A19A20706E20F9904613D4CCE68C6)
 node_programs=(kubelet kube-proxy kube-apiserver kube-controller-manager kube-scheduler)
 
 say() { echo "lab set-up: $*" >&2; }
@@ -38,23 +41,27 @@ install_host_packages() {
     DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${missing[@]}"
 }
 
-# Prints a keyring that can verify Debian 13. Older hosts lack the key, which is then fetched by its fingerprint.
+# Prints a keyring that can verify Debian 13: the host's, and any key that an older host lacks, fetched by its fingerprint.
 debian_keyring() {
-    local keyring=/usr/share/keyrings/debian-archive-keyring.gpg home
+    local keyring=$cache/debian-13.gpg home key
     home=$(mktemp -d)
-    if [[ $(gpg --homedir "$home" --show-keys --with-colons "$keyring") != *"$trixie_key"* ]]; then
-        keyring=$cache/debian-13.gpg
-        curl -fsS "https://keyserver.ubuntu.com/pks/lookup?op=get&search=0x$trixie_key" | gpg --homedir "$home" --import
-        gpg --homedir "$home" --export "$trixie_key" >"$keyring"
-    fi
+    cat /usr/share/keyrings/debian-archive-keyring.gpg >"$keyring"
+    for key in "${trixie_keys[@]}"; do
+        [[ $(gpg --homedir "$home" --show-keys --with-colons "$keyring") != *"$key"* ]] || continue
+        curl -fsS "https://keyserver.ubuntu.com/pks/lookup?op=get&search=0x$key" | gpg --homedir "$home" --import
+        gpg --homedir "$home" --export "$key" >>"$keyring"
+    done
     rm -rf "$home"
     echo "$keyring"
 }
 
 make_image() {
     local root=$cache/image
-    rm -rf --one-file-system "$root"
-    mmdebstrap --variant=minbase --keyring="$(debian_keyring)" --include="$image_packages" \
+    rm -rf --one-file-system "$root" "$cache/debs"
+    mkdir "$cache/debs"
+    # shellcheck disable=SC2016 # mmdebstrap expands the hook.
+    debs=$cache/debs mmdebstrap --variant=minbase --keyring="$(debian_keyring)" --include="$image_packages" \
+        --customize-hook='cd "$debs" && APT_CONFIG=$MMDEBSTRAP_APT_CONFIG apt-get download chrony' \
         --dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-exclude=/usr/share/man/*' \
         --dpkgopt='path-exclude=/usr/share/locale/*' trixie "$root"
     # Only a node's own user-data may start etcd or containerd. Timers would make boots differ.
@@ -85,6 +92,33 @@ make_pod_image() {
         "rootfs":{"type":"layers","diff_ids":["sha256:%s"]}}' "$(sha256sum <"$work/layer.tar" | cut -c-64)" >"$work/config.json"
     echo '[{"Config":"config.json","RepoTags":["localhost/busybox:lab"],"Layers":["layer.tar"]}]' >"$work/manifest.json"
     tar -C "$work" -cf "$cache/busybox.tar" manifest.json config.json layer.tar
+    rm -rf "$work"
+}
+
+# Two signed apt repositories. Nodes know and trust `main`; `extra` is for user-data to add.
+make_apt() {
+    local work row repository name version
+    work=$(mktemp -d)
+    rm -rf "$cache/apt"
+    mkdir -p "$cache"/apt/{main,extra}/{pool,dists/trixie/main/binary-amd64}
+    cp "$cache"/debs/chrony_*.deb "$cache/apt/main/pool/chrony.deb"
+    for row in main:lab-hello:1.0 main:lab-hello:2.0 main:lab-tool:1.0 extra:lab-extra:1.0; do
+        IFS=: read -r repository name version <<<"$row"
+        install -d -m 755 "$work/$name"/{DEBIAN,usr/share/lab}
+        echo "$version" >"$work/$name/usr/share/lab/$name"
+        printf '%s\n' "Package: $name" "Version: $version" "Architecture: all" "Maintainer: berth" \
+            "Description: a package for tests" >"$work/$name/DEBIAN/control"
+        dpkg-deb --build "$work/$name" "$cache/apt/$repository/pool/"
+    done
+    for repository in main extra; do
+        cd "$cache/apt/$repository"
+        gpg --homedir "$work" --batch --passphrase '' --quick-generate-key "lab-$repository" ed25519 sign never
+        gpg --homedir "$work" --armor --export "lab-$repository" >key.asc
+        apt-ftparchive packages pool >dists/trixie/main/binary-amd64/Packages
+        apt-ftparchive -o APT::FTPArchive::Release::Codename=trixie release dists/trixie >"$work/Release"
+        gpg --homedir "$work" --local-user "lab-$repository" --clearsign <"$work/Release" >dists/trixie/InRelease
+    done
+    gpgconf --homedir "$work" --kill gpg-agent
     rm -rf "$work"
 }
 
@@ -124,7 +158,7 @@ flock 9
 install_host_packages
 
 jobs=()
-{ step image "$image_packages" "$etcd"; step pod_image "$image_packages"; } & jobs+=($!)
+{ step image "$image_packages" "$etcd"; step pod_image "$image_packages"; step apt "$image_packages"; } & jobs+=($!)
 step python "$python_tools" & jobs+=($!)
 step kubernetes "$kubernetes" "${node_programs[@]}" & jobs+=($!)
 status=0

@@ -5,7 +5,10 @@ use std::path::PathBuf;
 use clap::{Parser, Subcommand};
 use serde::{Deserialize, Serialize};
 
-use crate::account::{faults::Fault, seed::Seed};
+use crate::{
+    account::{faults::Fault, seed::Seed},
+    plain::{Identity, Launch},
+};
 
 /// Real nodes and a simulated AWS on one Linux machine. Needs root, and tests/lab/setup.sh.
 #[derive(Parser)]
@@ -40,6 +43,8 @@ pub enum Command {
     Console { instance: String },
     /// List every call made to the simulated AWS
     Calls,
+    /// List every request made to the lab's web server
+    Requests,
     #[command(flatten)]
     Request(Request),
     #[command(hide = true)]
@@ -55,9 +60,9 @@ pub struct Settings {
     /// The agent to bake into the baked image
     #[arg(long, value_parser = existing_path)]
     pub agent: PathBuf,
-    /// The folder of units to bake in with it
-    #[arg(long, value_parser = existing_path)]
-    pub units: PathBuf,
+    /// The script that bakes it in, given the agent and the image's root
+    #[arg(long, value_name = "SCRIPT", value_parser = existing_path)]
+    pub bake: PathBuf,
     /// Take the lab down when this process ends
     #[arg(long, value_name = "PID")]
     pub owner: Option<u32>,
@@ -89,18 +94,15 @@ pub enum Request {
     /// Set the desired size of a stack's group
     Scale { stack: String, size: usize },
     /// Launch one plain instance and print its id
-    Launch {
-        #[arg(long, value_parser = existing_path)]
-        user_data: PathBuf,
-        /// Default: the baked image
-        #[arg(long)]
-        image: Option<String>,
-        /// Default: a public subnet in a default VPC
-        #[arg(long)]
-        subnet: Option<String>,
-        #[arg(long)]
-        profile: Option<String>,
+    Launch(Launch),
+    /// Terminate a launched instance, boot its disks as a new one, and print the new id
+    Relaunch {
+        instance: String,
+        #[command(flatten)]
+        identity: Identity,
     },
+    /// List the paths of a node's root filesystem that differ from its image
+    Changes { instance: String },
     /// Make the simulated AWS misbehave
     #[command(subcommand)]
     Fault(FaultRequest),

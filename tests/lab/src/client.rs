@@ -19,6 +19,7 @@ use crate::{
     folder::Folder,
     host::{self, cgroup::Cgroup, disks},
     json::Loose,
+    network::web,
     server,
 };
 
@@ -46,14 +47,17 @@ pub fn run(args: Args) -> Result<()> {
             Ok(std::io::stdout()
                 .write_all(&console.with_context(|| format!("this lab has had no instance {instance}"))?)?)
         }
-        Command::Calls => {
-            let log = fs::read_to_string(folder.log("calls.jsonl")).context(NOT_UP)?;
-            // The server may be in the middle of the last line.
-            let whole = log.split_inclusive('\n').filter(|line| line.ends_with('\n'));
-            print(&whole.map(serde_json::from_str::<Value>).collect::<Result<_, _>>()?)
-        }
+        Command::Calls => print_log(&folder, "calls.jsonl"),
+        Command::Requests => print_log(&folder, web::LOG),
         Command::Request(request) => print(&ask(&folder, &request)?),
     }
+}
+
+fn print_log(folder: &Folder, name: &str) -> Result<()> {
+    let log = fs::read_to_string(folder.log(name)).context(NOT_UP)?;
+    // The server may be in the middle of the last line.
+    let whole = log.split_inclusive('\n').filter(|line| line.ends_with('\n'));
+    print(&whole.map(serde_json::from_str::<Value>).collect::<Result<_, _>>()?)
 }
 
 fn print(value: &Value) -> Result<()> {

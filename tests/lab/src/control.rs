@@ -1,7 +1,6 @@
 //! The server's side of the command line.
 
 use anyhow::{Context, Result, ensure};
-use base64::prelude::*;
 use serde_json::{Value, json};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -9,9 +8,10 @@ use tokio::{
 };
 
 use crate::{
-    account::{Account, BAKED_IMAGE, Kind, instances::State},
+    account::{Account, Kind, instances::State},
     args::{FaultRequest, Request},
-    json::Tags,
+    host::changes,
+    plain,
     server::Lab,
 };
 
@@ -42,20 +42,18 @@ async fn answer(lab: &'static Lab, request: Request) -> Result<Value> {
             let boots = lab.account().instance_mut(&instance)?.reboot()?;
             booted(lab, &instance, boots).await?;
         }
-        Request::Launch { user_data, image, subnet, profile } => {
-            let subnet = subnet.unwrap_or_else(|| lab.account().default_subnet());
-            let data = json!({
-                "ImageId": image.as_deref().unwrap_or(BAKED_IMAGE),
-                "InstanceType": "t3.medium",
-                "UserData": BASE64_STANDARD.encode(std::fs::read(user_data)?),
-                "IamInstanceProfile": { "Name": profile },
-            });
-            let id = lab.account().launch(&data, &subnet, Tags::new(), None)?;
-            booted(lab, &id, 0).await?;
-            return Ok(id.into());
+        Request::Launch(request) => return launched(lab, plain::launch(lab, request)?).await,
+        Request::Relaunch { instance, identity } => {
+            return launched(lab, plain::relaunch(lab, &instance, identity).await?).await;
         }
+        Request::Changes { instance } => return tokio::task::block_in_place(|| changes::list(lab, &instance)),
     }
     Ok(Value::Null)
+}
+
+async fn launched(lab: &Lab, id: String) -> Result<Value> {
+    booted(lab, &id, 0).await?;
+    Ok(id.into())
 }
 
 async fn booted(lab: &Lab, id: &str, boots_before: usize) -> Result<()> {

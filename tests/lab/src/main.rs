@@ -10,6 +10,7 @@ mod folder;
 mod host;
 mod json;
 mod network;
+mod plain;
 mod server;
 mod stacks;
 

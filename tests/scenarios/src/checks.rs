@@ -34,10 +34,11 @@ pub fn nodes_are_ready(cluster: &Cluster) -> Result<()> {
 }
 
 /// Scheduled, started by containerd, and able to reach the API's service address through kube-proxy.
-pub fn a_pod_runs(cluster: &Cluster, name: &str) -> Result<()> {
+pub fn a_pod_runs(cluster: &Cluster, name: &str, node: &str) -> Result<()> {
     step("run a pod");
-    // An operator's file may taint every node.
-    let tolerant = json!({"spec": {"tolerations": [{"operator": "Exists"}]}});
+    // The node may be tainted.
+    let tolerant =
+        json!({"spec": {"tolerations": [{"operator": "Exists"}], "nodeSelector": {"kubernetes.io/hostname": node}}});
     let script = "until nc -w 2 $KUBERNETES_SERVICE_HOST 443 </dev/null 2>/dev/null; do sleep 1; done; echo reached the API; exec sleep 9999";
     let mut run = cluster.kubectl(&["run", name, "--image=localhost/busybox:lab", &format!("--overrides={tolerant}")]);
     run.args(["--command", "--", "sh", "-c", script]);

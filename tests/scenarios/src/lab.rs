@@ -56,7 +56,7 @@ impl Lab {
             fs::remove_dir_all(&lab.folder)?;
         }
         let mut up = lab.command(&["up", "--region", region]);
-        up.arg("--agent").arg(built("berth-agent")).arg("--units").arg(repository("systemd"));
+        up.arg("--agent").arg(built("berth-agent")).arg("--bake").arg(repository("packaging/bake.sh"));
         up.args(options.adopt.then_some("--adopt"));
         up.args((!options.keep).then(|| format!("--owner={}", std::process::id())));
         up.text()?;
@@ -132,7 +132,7 @@ impl Lab {
             .collect())
     }
 
-    fn command(&self, arguments: &[&str]) -> Command {
+    pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(built("berth-lab"));
         command.arg("--dir").arg(self.folder.join("lab")).args(arguments);
         command

@@ -2,9 +2,11 @@
 
 mod checks;
 mod cluster;
+mod differential;
 mod lab;
 mod process;
 mod scenarios;
+mod stack;
 
 use std::{path::PathBuf, process::ExitCode, time::Instant};
 
@@ -23,6 +25,8 @@ enum Command {
         #[arg(required = true, value_parser = ALL.map(|scenario| scenario.name))]
         names: Vec<String>,
     },
+    /// Boot user-data under cloud-init and under berth, and compare the nodes
+    Compare(differential::Options),
     /// Run the scenarios of `make test`
     Suite {
         /// Run those of `make test-slow` instead
@@ -36,6 +40,7 @@ enum Command {
 fn main() -> Result<ExitCode> {
     Ok(match Command::parse() {
         Command::Demo(options) => demo::run(&options).map(|_| ExitCode::SUCCESS)?,
+        Command::Compare(options) => differential::run(&options).map(|_| ExitCode::SUCCESS)?,
         Command::Down => lab::Lab::at("demo").down().map(|()| ExitCode::SUCCESS)?,
         Command::Run { names } => run(|scenario| names.iter().any(|name| name == scenario.name)),
         Command::Suite { slow } => run(|scenario| scenario.is_slow == slow),

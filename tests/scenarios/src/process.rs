@@ -19,7 +19,12 @@ pub fn built(name: &str) -> PathBuf {
 
 /// A tool that the lab's set-up installed.
 pub fn tool(name: &str) -> PathBuf {
-    PathBuf::from(env::var_os("BERTH_LAB_CACHE").unwrap_or("/var/cache/berth-lab".into())).join("bin").join(name)
+    cached("bin").join(name)
+}
+
+/// A file that the lab's set-up made.
+pub fn cached(path: &str) -> PathBuf {
+    PathBuf::from(env::var_os("BERTH_LAB_CACHE").unwrap_or("/var/cache/berth-lab".into())).join(path)
 }
 
 pub trait Run {
@@ -71,7 +76,7 @@ pub fn show(text: &str) {
 
 /// Tries until it works. The limit is far above any healthy run: it ends a hang, and measures nothing.
 pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
-    let deadline = Instant::now() + Duration::from_secs(300);
+    let deadline = Instant::now() + Duration::from_secs(180);
     loop {
         match attempt() {
             Err(_) if Instant::now() < deadline => thread::sleep(Duration::from_secs(1)),

@@ -1,7 +1,9 @@
 //! Instances as records, and the groups that keep them. `host::node` makes them real.
 
 use std::{
+    collections::BTreeMap,
     net::Ipv4Addr,
+    path::PathBuf,
     time::{Duration, Instant},
 };
 
@@ -54,6 +56,21 @@ pub struct Instance {
     pub init: Option<u32>,
     /// Why the lab itself could not run it.
     pub failure: Option<String>,
+    pub extras: Extras,
+}
+
+/// What only `launch` and `relaunch` can give an instance.
+#[derive(Clone, Default)]
+pub struct Extras {
+    pub public_key: Option<String>,
+    /// A folder that is laid over the image.
+    pub files: Option<PathBuf>,
+    /// The names of disks that can be partitioned, by volume.
+    pub disks: BTreeMap<String, String>,
+    /// The instance whose root disk it boots.
+    pub root_of: Option<String>,
+    /// Its root disk outlives it.
+    pub keeps_root: bool,
 }
 
 pub struct Membership {
@@ -142,9 +159,16 @@ impl Account {
         Ok(profile.properties["Roles"].texts().next().map(String::from))
     }
 
-    pub fn launch(&mut self, data: &Value, subnet: &str, tags: Tags, membership: Option<Membership>) -> Result<String> {
+    pub fn launch(
+        &mut self,
+        id: String,
+        data: &Value,
+        subnet: &str,
+        tags: Tags,
+        membership: Option<Membership>,
+    ) -> Result<String> {
         self.check_references(data)?;
-        let (id, role, user_data) = (new_id("i"), self.role_in(data)?, rules::user_data(data)?);
+        let (role, user_data) = (self.role_in(data)?, rules::user_data(data)?);
         let subnet = self.require(Kind::Subnet, subnet)?.clone();
         let zone = subnet.text("AvailabilityZone");
         let tags_for = |kind: &str| -> Tags {
@@ -178,7 +202,10 @@ impl Account {
         }
 
         let groups = if card.is_null() { &data["SecurityGroupIds"] } else { &card["Groups"] };
-        let properties = json!({ "SubnetId": subnet.id, "GroupSet": groups });
+        let mut properties = json!({ "SubnetId": subnet.id, "GroupSet": groups });
+        if let Some(ip) = card["PrivateIpAddress"].as_str() {
+            properties["PrivateIpAddress"] = ip.into();
+        }
         let interface = self.create(Kind::Interface, properties, "", tags_for("network-interface"))?;
         let public = card.get("AssociatePublicIpAddress").unwrap_or(&subnet.properties["MapPublicIpOnLaunch"]).flag();
         let public_ip = public.then(|| self.new_public_ip()).transpose()?;
@@ -218,6 +245,7 @@ impl Account {
             reboot_wanted: false,
             init: None,
             failure: None,
+            extras: Extras::default(),
         };
         self.instances.insert(id.clone(), instance);
         Ok(id)
@@ -265,7 +293,7 @@ impl Account {
             }
             tags.insert("aws:autoscaling:groupName".into(), name.into());
             let membership = Membership { group: name.into(), template: group.properties["LaunchTemplate"].clone() };
-            self.launch(&self.launch_data(&group)?.clone(), subnet, tags, Some(membership))?;
+            self.launch(new_id("i"), &self.launch_data(&group)?.clone(), subnet, tags, Some(membership))?;
         }
         Ok(())
     }

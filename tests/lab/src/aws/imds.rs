@@ -59,6 +59,11 @@ fn answer(call: &Call, account: &mut Account, id: &str) -> Result<Response> {
         return Ok(instance.user_data.clone().into_response());
     }
 
+    // The one listing that is not of names.
+    if path.trim_end_matches('/') == "meta-data/public-keys" && instance.extras.public_key.is_some() {
+        return Ok("0=lab".into_response());
+    }
+
     let (items, path) = (items(account, &account.instances[id]), path.trim_end_matches('/'));
     let below = items.keys().filter_map(|item| item.strip_prefix(path)?.strip_prefix('/'));
     let listing =
@@ -88,6 +93,9 @@ fn items(account: &Account, instance: &Instance) -> BTreeMap<String, String> {
     add("services/partition", &"aws");
     if let Some(ip) = account.public_ip(&instance.interface) {
         add("public-ipv4", &ip);
+    }
+    if let Some(key) = &instance.extras.public_key {
+        add("public-keys/0/openssh-key", &format!("{key}\n"));
     }
     if let Some(role) = &instance.role {
         let time = |hours| {

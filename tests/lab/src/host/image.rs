@@ -7,15 +7,16 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use nix::mount::{MsFlags, mount};
+use nix::mount::{MsFlags, mount, umount};
 use serde_json::json;
 
+use super::run;
 use crate::{
-    account::Kind,
+    account::{Account, Kind},
     args::Settings,
     folder::Folder,
     json::Loose,
-    network::{ENDPOINT, METADATA, RESOLVER, dns},
+    network::{ENDPOINT, METADATA, RESOLVER, dns, web},
     server::Lab,
 };
 
@@ -70,32 +71,63 @@ pub fn write_layers(folder: &Folder, settings: &Settings) -> Result<()> {
     lab.write("etc/resolv.conf", format!("nameserver {RESOLVER}\nsearch {}\n", dns::private_domain(&settings.region)))?;
     lab.write("etc/hosts", "127.0.0.1 localhost\n")?;
 
-    let baked = Layer(folder.state("layers/baked"));
-    baked.copy("usr/bin/berth-agent", &settings.agent)?;
-    baked.make_executable("usr/bin/berth-agent")?;
-    for unit in fs::read_dir(&settings.units).with_context(|| format!("reading {}", settings.units.display()))? {
-        let unit = unit?;
-        if unit.path().is_file() {
-            baked.copy(&format!("{UNITS}/{}", unit.file_name().display()), &unit.path())?;
-        }
-    }
-    baked.enable("berth-boot.service", "multi-user.target")?;
-    baked.write("etc/cloud/cloud-init.disabled", "")?;
+    lab.write("usr/bin/udevadm", include_str!("../../image/udevadm"))?;
+    lab.make_executable("usr/bin/udevadm")?;
+    lab.write("usr/local/bin/lsblk", include_str!("../../image/lsblk"))?;
+    lab.make_executable("usr/local/bin/lsblk")?;
+    lab.write("etc/apt/sources.list", format!("deb http://{}/apt/main trixie main\n", web::NAME))?;
+    lab.copy("etc/apt/trusted.gpg.d/lab.asc", &settings.cache.join("apt/main/key.asc")).ok(); // OLD CACHE
 
     let stock = Layer(folder.state("layers/stock"));
-    stock.write(
-        "etc/cloud/cloud.cfg.d/90-lab.cfg",
-        "datasource_list: [NoCloud, None]\nnetwork: {config: disabled}\nssh_genkeytypes: []\n",
-    )
+    stock
+        .write("etc/cloud/cloud.cfg.d/90-lab.cfg", "datasource_list: [NoCloud, None]\nnetwork: {config: disabled}\n")?;
+    bake(folder, settings)?;
+    for ami in ["stock", "baked"] {
+        mount_overlay(&pristine(folder, ami), &lower(folder, settings, &[ami, "lab"]))?;
+    }
+    Ok(())
+}
+
+/// Makes the baked AMI's layer as its builder would: removes cloud-init, and runs the script.
+fn bake(folder: &Folder, settings: &Settings) -> Result<()> {
+    let [root, upper, work] = ["layers/baking", "layers/baked", "layers/work"].map(|name| folder.state(name));
+    mount_overlay(&root, &(lower(folder, settings, &["lab"]) + &writable(&upper, &work)?))?;
+    let name = root.to_string_lossy();
+    run(&["env", "-i", "PATH=/usr/sbin:/usr/bin:/sbin:/bin", "chroot", &name, "dpkg", "--purge", "cloud-init"], "")?;
+    run(&[&settings.bake.to_string_lossy(), &settings.agent.to_string_lossy(), &name], "")?;
+    Ok(umount(&root)?)
+}
+
+/// The layer of an instance's AMI.
+pub fn ami(account: &Account, id: &str) -> Result<&'static str> {
+    let image = account.get(Kind::Image, account.instances[id].data["ImageId"].text())?;
+    Ok(if image.properties["Baked"].flag() { "baked" } else { "stock" })
+}
+
+/// Where an AMI is mounted, as no node has changed it.
+pub fn pristine(folder: &Folder, ami: &str) -> PathBuf {
+    folder.state("images").join(ami)
+}
+
+/// Where a terminated instance's own files wait for its successor.
+pub fn kept_root(folder: &Folder, id: &str) -> PathBuf {
+    folder.state(&format!("root-of-{id}"))
 }
 
 /// Mounts an instance's root at `home/root`.
 pub fn mount_root(lab: &Lab, id: &str, home: &Path) -> Result<()> {
     let own = Layer(home.join("upper"));
+    fs::create_dir_all(home.join("containerd"))?;
     let account = lab.account();
-    let instance = &account.instances[id];
-    let baked = account.get(Kind::Image, instance.data["ImageId"].text())?.properties["Baked"].flag();
-    own.write("etc/hostname", instance.hostname() + "\n")?;
+    let (instance, ami) = (&account.instances[id], ami(&account, id)?);
+    if let Some(predecessor) = &instance.extras.root_of {
+        fs::rename(kept_root(&lab.folder, predecessor), &own.0)?;
+    } else {
+        own.write("etc/hostname", instance.hostname() + "\n")?;
+        if let Some(files) = &instance.extras.files {
+            run(&["cp", "-RT", "--preserve=mode", &files.to_string_lossy(), &own.0.to_string_lossy()], "")?;
+        }
+    }
     let pods = json!({
         "cniVersion": "1.0.0", "name": "lab",
         "plugins": [{
@@ -104,23 +136,33 @@ pub fn mount_root(lab: &Lab, id: &str, home: &Path) -> Result<()> {
         }],
     });
     own.write("etc/cni/net.d/10-lab.conflist", pods.to_string())?;
-    if !baked {
-        let identity = json!({ "instance-id": id, "local-hostname": instance.hostname() });
+    if ami == "stock" {
+        // What the metadata service says, under the names that NoCloud reads.
+        let identity = json!({
+            "instance-id": id, "local-hostname": dns::private_name(&account.region, instance.ip), "local-ipv4": instance.ip,
+            "public-keys": instance.extras.public_key.as_slice(), "availability-zone": instance.zone, "region": account.region,
+        });
         own.write("var/lib/cloud/seed/nocloud/meta-data", identity.to_string())?;
         own.write("var/lib/cloud/seed/nocloud/user-data", &instance.user_data)?;
     }
     drop(account);
 
-    for folder in ["root", "work", "containerd"] {
-        fs::create_dir(home.join(folder))?;
-    }
-    let options = format!(
-        "lowerdir={layers}/{ami}:{layers}/lab:{image},upperdir={home}/upper,workdir={home}/work,volatile",
-        layers = lab.folder.state("layers").display(),
-        ami = if baked { "baked" } else { "stock" },
-        image = lab.settings.cache.join("image").display(),
-        home = home.display(),
-    );
-    mount(Some("overlay"), &home.join("root"), Some("overlay"), MsFlags::empty(), Some(options.as_str()))
-        .context("mounting the node's root; the lab's folder must not itself be on an overlay")
+    let options = lower(&lab.folder, &lab.settings, &[ami, "lab"]) + &writable(&own.0, &home.join("work"))?;
+    mount_overlay(&home.join("root"), &options)
+}
+
+fn lower(folder: &Folder, settings: &Settings, layers: &[&str]) -> String {
+    let layers = layers.iter().map(|layer| format!("{}:", folder.state("layers").join(layer).display()));
+    format!("lowerdir={}{}", String::from_iter(layers), settings.cache.join("image").display())
+}
+
+fn writable(upper: &Path, work: &Path) -> Result<String> {
+    [upper, work].iter().try_for_each(fs::create_dir_all)?;
+    Ok(format!(",upperdir={},workdir={},volatile", upper.display(), work.display()))
+}
+
+fn mount_overlay(at: &Path, options: &str) -> Result<()> {
+    fs::create_dir_all(at)?;
+    mount(Some("overlay"), at, Some("overlay"), MsFlags::empty(), Some(options))
+        .context("mounting a root filesystem; the lab's folder must not itself be on an overlay")
 }

@@ -1,10 +1,12 @@
 //! What the lab does to this machine: processes, cgroups, mounts and loop devices.
 
 pub mod cgroup;
+pub mod changes;
 pub mod disks;
 pub mod image;
 pub mod mirror;
 pub mod node;
+mod partitions;
 
 use std::{
     fs,

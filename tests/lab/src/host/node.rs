@@ -19,7 +19,9 @@ use nix::{
 use super::{
     cgroup::Cgroup,
     disks::{self, Disk},
-    image, run,
+    image,
+    partitions::LinkedDisk,
+    run,
 };
 use crate::{
     account::{Kind, instances::State},
@@ -46,8 +48,8 @@ pub async fn run_all(lab: &'static Lab) {
             }
         }
         for id in account.instances.keys().filter(|id| started.insert(id.to_string())).cloned() {
-            let node =
-                Node { lab, home: lab.folder.state(&id), cgroup: lab.cgroup.child(&id), id, plugged: BTreeSet::new() };
+            let (home, cgroup) = (lab.folder.state(&id), lab.cgroup.child(&id));
+            let node = Node { lab, home, cgroup, id, plugged: BTreeSet::new(), linked: Vec::new() };
             std::thread::spawn(move || node.run());
         }
     }
@@ -60,6 +62,7 @@ struct Node {
     cgroup: Cgroup,
     /// The volumes and interfaces that this boot has been given.
     plugged: BTreeSet<String>,
+    linked: Vec<LinkedDisk>,
 }
 
 impl Node {
@@ -221,23 +224,30 @@ impl Node {
     }
 
     fn plug_disks(&mut self, init: u32) -> Result<()> {
+        let dev = PathBuf::from(format!("/proc/{init}/root/dev"));
         for id in self.due(Kind::Volume) {
             let attachment = self.lab.account().get(Kind::Volume, &id)?.attachment.clone().context("not attached")?;
-            if !attachment.built_in {
+            let linked = self.lab.account().instances[&self.id].extras.disks.get(&id).cloned();
+            if let Some(name) = linked {
+                self.linked.push(LinkedDisk::attach(&name, &self.lab.folder.volume(&id))?);
+            } else if !attachment.built_in {
                 let account = self.lab.account();
                 let instance = &account.instances[&self.id];
                 let mut mappings = instance.data["BlockDeviceMappings"].as_array().into_iter().flatten();
                 let at_launch = mappings.any(|mapping| mapping["DeviceName"] == attachment.slot);
                 let (xen, disk) = (instance.is_xen(), Disk { id: id.clone(), device: attachment.slot, at_launch });
                 drop(account);
-                disks::plug(&disk, &self.lab.folder.volume(&id), format!("/proc/{init}/root/dev").as_ref(), xen)?;
+                disks::plug(&disk, &self.lab.folder.volume(&id), &dev, xen)?;
             }
             self.mark_plugged(Kind::Volume, id)?;
         }
-        Ok(())
+        // A node that ends takes its /dev with it.
+        let shown = self.linked.iter_mut().try_for_each(|disk| disk.show(&dev));
+        shown.or_else(|error| if dev.exists() { Err(error) } else { Ok(()) })
     }
 
     fn unplug(&mut self) -> Result<()> {
+        self.linked.clear();
         for id in std::mem::take(&mut self.plugged) {
             if id.starts_with("vol-") {
                 disks::release(&self.lab.folder.volume(&id))?;
@@ -251,6 +261,9 @@ impl Node {
     fn clean_up(&self) -> Result<()> {
         self.lab.account().instance_mut(&self.id)?.terminate();
         umount2(&self.home.join("root"), MntFlags::MNT_DETACH)?;
+        if self.lab.account().instances[&self.id].extras.keeps_root {
+            fs::rename(self.home.join("upper"), image::kept_root(&self.lab.folder, &self.id))?;
+        }
         Ok(fs::remove_dir_all(&self.home)?)
     }
 }

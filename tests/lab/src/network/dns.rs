@@ -40,6 +40,9 @@ pub fn resolve(account: &Account, name: &str, vpc: Option<&str>) -> Option<Ipv4A
             return name.parse().ok();
         }
     }
+    if name == super::web::NAME {
+        return Some(super::WEB);
+    }
     if let Some(balancer) =
         account.all(Kind::Balancer).find(|balancer| canonical(&account.balancer_name(balancer)) == name)
     {

@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use ipnet::Ipv4Net;
 use serde_json::{Value, json};
 
-use super::{ENDPOINT, METADATA, OUTSIDE, RESOLVER, links, routes};
+use super::{ENDPOINT, METADATA, OUTSIDE, RESOLVER, WEB, links, routes};
 use crate::{
     account::{Account, Kind, Resource},
     json::Loose,
@@ -25,7 +25,7 @@ pub fn rules(account: &Account) -> String {
             hops += &format!("ip saddr {METADATA} ip daddr {ip} ip ttl set {limit}\n");
         }
         if let Some(face) = account.public_face(interface) {
-            allowed += &format!("ip saddr {ip} ip daddr {ENDPOINT} accept\n");
+            allowed += &format!("ip saddr {ip} ip daddr {{ {ENDPOINT}, {WEB} }} accept\n");
             online.push((ip, face));
         }
     }

@@ -6,6 +6,7 @@ mod firewall;
 pub mod links;
 mod proxy;
 mod routes;
+pub mod web;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -23,6 +24,7 @@ use crate::{account::Kind, host::run, server::Lab};
 pub const RESOLVER: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 53);
 pub const METADATA: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 254);
 pub const ENDPOINT: Ipv4Addr = Ipv4Addr::new(198, 51, 100, 1);
+const WEB: Ipv4Addr = Ipv4Addr::new(198, 51, 100, 80);
 /// The public address of every seeded NAT gateway.
 const SEEDED_NAT: Ipv4Addr = Ipv4Addr::new(198, 51, 100, 2);
 /// Where the operator is on the internet.
@@ -49,7 +51,7 @@ impl Router {
             fs::write(format!("/proc/sys/net/ipv4/{setting}"), value.to_string())?;
         }
         let addresses =
-            [RESOLVER, METADATA, ENDPOINT, OUTSIDE].map(|ip| format!("address add {ip}/32 dev lo\n")).concat();
+            [RESOLVER, METADATA, ENDPOINT, WEB, OUTSIDE].map(|ip| format!("address add {ip}/32 dev lo\n")).concat();
         run(&["ip", "-batch", "-"], &format!("link set lo up\n{addresses}"))?;
         Ok(Self { applied: Mutex::default(), runtime: Handle::current() })
     }
@@ -95,7 +97,7 @@ pub async fn serve(lab: &'static Lab, proxy: TcpListener) -> Result<()> {
     tokio::spawn(dns::serve(lab, tokio::net::UdpSocket::bind((RESOLVER, 53)).await?));
     tokio::spawn(balancer::check_health(lab));
     tokio::spawn(proxy::serve(lab, proxy));
-    Ok(())
+    web::serve(lab).await
 }
 
 async fn connect(from: Ipv4Addr, to: SocketAddrV4) -> std::io::Result<tokio::net::TcpStream> {

@@ -42,9 +42,9 @@ fn stdout(output: Output) -> String {
 impl Lab {
     pub fn up() -> Self {
         let mut lab = Self { folder: TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap(), env: Value::Null };
-        let (agent, units) = (format!("{FIXTURES}/agent.sh"), format!("{FIXTURES}/units"));
+        let (agent, bake) = (format!("{FIXTURES}/agent.sh"), format!("{FIXTURES}/bake.sh"));
         let owner = std::process::id().to_string();
-        lab.run(&["up", "--region", "us-west-1", "--agent", &agent, "--units", &units, "--owner", &owner]);
+        lab.run(&["up", "--region", "us-west-1", "--agent", &agent, "--bake", &bake, "--owner", &owner]);
         lab.env = serde_json::from_str(&lab.run(&["env", "--json"])).unwrap();
         lab
     }

@@ -26,7 +26,9 @@ pub fn run() -> Result<Outcome> {
 
     a_kubelet_setting_rolls_one_pool(&mut cluster)?;
     a_broken_flag_is_explained_and_rolled_back(&mut cluster)?;
+    changes_that_would_cost_data_are_refused(&mut cluster)?;
     reboots_need_neither_kms_nor_s3(&cluster)?;
+    etcd_rolls_one_member_at_a_time(&mut cluster)?;
     Ok(Outcome::Passed)
 }
 
@@ -41,6 +43,8 @@ fn pool_settings_have_their_effect(cluster: &Cluster) -> Result<()> {
     let script = "findmnt -no FSTYPE /srv/scratch-1; stat -c %a /srv/scratch-1/note; cat /srv/scratch-1/note /srv/scratch-1/runs";
     let found = cluster.lab.shell(&worker, script)?;
     ensure!(found == "xfs\n640\n100% \"text\" ${stays} $text\\\nran\n", "{found:?}");
+    let before_kubelet = cluster.lab.shell(&worker, "cat /etc/kubelet-was")?;
+    ensure!(before_kubelet == "inactive\né ${x}\n", "the cloud-config saw {before_kubelet:?}");
     // UNIT-2
     let arguments = cluster.lab.shell(&worker, "cat /proc/$(systemctl show -P MainPID kubelet)/cmdline")?;
     ensure!(arguments.contains("\0--volume-plugin-dir=/opt/100% \"a\" $b ${c} \\d;\0"), "{arguments:?}");
@@ -121,6 +125,31 @@ fn a_broken_flag_is_explained_and_rolled_back(cluster: &mut Cluster) -> Result<(
     checks::nodes_are_ready(cluster)
 }
 
+fn changes_that_would_cost_data_are_refused(cluster: &mut Cluster) -> Result<()> {
+    let before = cluster.lab.list("stacks")?;
+    for setting in ["etcd.count=5", "etcd.memberIdentityProvider=eip", "vpcCIDR=10.9.0.0/16", "podCIDR=10.8.0.0/16"] {
+        cluster.set(setting);
+        cluster.apply_must_fail(&["refused:"])?;
+        cluster.undo_last_setting();
+    }
+    ensure!(cluster.lab.list("stacks")? == before, "a refused change reached a stack");
+    Ok(())
+}
+
+// ETCD-5
+fn etcd_rolls_one_member_at_a_time(cluster: &mut Cluster) -> Result<()> {
+    cluster.set("etcd.dataVolume.size=40");
+    let changed = cluster.apply()?;
+    ensure!(changed == ["berths", "etcd-0", "etcd-1", "etcd-2"], "these stacks changed: {changed:?}");
+    let calls = cluster.lab.list("calls")?;
+    let actions = calls.iter().filter(|call| call["outcome"] == "ok").map(|call| text(&call["action"]));
+    let mut order: Vec<_> =
+        actions.filter(|action| ["ExecuteChangeSet", "SignalResource"].contains(&action.as_str())).collect();
+    let order = order.split_off(order.len() - 6);
+    ensure!(order == [["ExecuteChangeSet", "SignalResource"]; 3].concat(), "the members overlapped: {order:?}");
+    checks::object_is_there(cluster, "before-reboots")
+}
+
 // BOOT-1, NET-2
 fn reboots_need_neither_kms_nor_s3(cluster: &Cluster) -> Result<()> {
     step("reboot a node of each role while KMS and S3 are down");
@@ -148,7 +177,7 @@ fn reboots_need_neither_kms_nor_s3(cluster: &Cluster) -> Result<()> {
     checks::object_is_there(cluster, "before-reboots")?;
     cluster.await_boot(&worker)?;
     ensure!(lab.shell(&worker, "cat /srv/scratch-1/runs")? == "ran\nran\n", "the volume or the unit did not come back");
-    checks::a_pod_runs(cluster, "after-reboots")?;
+    checks::a_pod_runs(cluster, "after-reboots", &worker)?;
 
     step("a certificate is signed only once KMS is back");
     let certificate =

@@ -41,7 +41,10 @@ pub fn run(options: &Options) -> Result<Outcome> {
     cluster.create()?;
     checks::stacks_completed_on_signals(&cluster)?;
     checks::nodes_are_ready(&cluster)?;
-    checks::a_pod_runs(&cluster, "hello")?;
+    // A worker, if the file has any.
+    let worker = cluster.lab.running()?.into_iter().find(|(_, group)| group.starts_with("pool-"));
+    let node = worker.map_or_else(|| cluster.lab.instance("controllers"), |(instance, _)| Ok(instance))?;
+    checks::a_pod_runs(&cluster, "hello", &node)?;
     checks::a_member_outlives_its_instance(&cluster, "etcd-0")?;
     checks::nodes_kept_to_their_rights(&cluster)?;
     checks::units_pass_systemd_analyze(&cluster)?;

@@ -51,6 +51,30 @@ pub fn denied_kms() -> Result<Outcome> {
     Ok(Outcome::Passed)
 }
 
+// CFN-2
+pub fn stock_image_offline() -> Result<Outcome> {
+    let file = repository("tests/scenarios/fixtures/small.yaml");
+    let mut cluster = Cluster::new("stock-offline", &file, lab::Options::default())?;
+    cluster.set("worker.nodePools=[{name: main, cloudConfig: 'runcmd: [echo é >/etc/by-cloud-init]'}]");
+    cluster.lock(&built("berth-agent"))?;
+    let outage = "down --service s3 --action GetObject --stack small-etcd-0";
+    cluster.lab.fault(outage)?;
+    cluster.apply_must_fail(&["step fetch agent failed", "cannot download", "remedy:"])?;
+    etcd_stack_failed_on_a_signal(&cluster)?;
+    comes_up_once_mended(&cluster)?;
+
+    let written = cluster.lab.shell(&cluster.lab.instance("pool-main")?, "cat /etc/by-cloud-init")?;
+    ensure!(written == "é\n", "cloud-init did not apply the pool's cloud-config");
+
+    step("a replacement that no stack waits for keeps trying");
+    cluster.lab.fault(outage)?;
+    let new = cluster.replace("etcd-0")?;
+    eventually("it has reported its failure", || cluster.report(&new))?;
+    cluster.lab.clear_faults()?;
+    eventually("it has recovered", || cluster.await_boot(&new))?;
+    Ok(Outcome::Passed)
+}
+
 // EBS-1
 pub fn held_volume() -> Result<Outcome> {
     let mut cluster = small_cluster("held-volume")?;
@@ -121,10 +145,7 @@ pub fn lost_data() -> Result<Outcome> {
     cluster.lab.shell(&last, "! ls /var/lib/etcd/data/member/wal/*.wal")?;
 
     step("the data is put back");
-    cluster.lab.shell(
-        &last,
-        "cd /var/lib/etcd; rm -rf data; mv aside data; systemctl restart berth-boot",
-    )?;
+    cluster.lab.shell(&last, "cd /var/lib/etcd; rm -rf data; mv aside data; systemctl restart berth-boot")?;
     checks::object_is_there(&cluster, "precious")?;
     Ok(Outcome::Passed)
 }

@@ -30,7 +30,8 @@ pub fn run() -> Result<Outcome> {
     );
     checks::stacks_completed_on_signals(&cluster)?;
     checks::nodes_are_ready(&cluster)?;
-    checks::a_pod_runs(&cluster, "hello")?;
+    let worker = cluster.lab.instance("pool-pool1")?;
+    checks::a_pod_runs(&cluster, "hello", &worker)?;
 
     let members = cluster.etcdctl(&cluster.lab.instance("etcd-0")?, "member list")?;
     let dashed = cluster.lab.berth("etcd-0")?.address.replace('.', "-");
@@ -40,7 +41,6 @@ pub fn run() -> Result<Outcome> {
     checks::units_pass_systemd_analyze(&cluster)?;
 
     // cloud-init runs the user-data once, so a reboot depends on the units that it installed.
-    let worker = cluster.lab.instance("pool-pool1")?;
     cluster.lab.run(&["reboot", &worker])?;
     cluster.await_boot(&worker)?;
     cluster.print(&["logs"])?;

@@ -3,12 +3,16 @@
 pub mod demo;
 
 mod changes;
+mod claims;
 mod failures;
 mod kube_aws;
+mod outages;
 mod rough_weather;
 mod templates;
 
 use anyhow::Result;
+
+use crate::differential;
 
 pub enum Outcome {
     Passed,
@@ -31,7 +35,7 @@ const fn slow(name: &'static str, run: fn() -> Result<Outcome>, shows: &'static 
     Scenario { name, shows, is_slow: true, run }
 }
 
-pub const ALL: [Scenario; 10] = [
+pub const ALL: [Scenario; 17] = [
     quick("templates", templates::run, "templates pass cfn-lint, and rendering is repeatable"),
     quick("demo", demo::example, "the example comes up, and etcd outlives an instance"),
     quick("changes", changes::run, "no change rolls nothing, one change rolls one pool, and reboots need no AWS"),
@@ -39,6 +43,13 @@ pub const ALL: [Scenario; 10] = [
     quick("denied-kms", failures::denied_kms, "a node denied KMS fails its stack, and apply says why"),
     quick("held-volume", failures::held_volume, "a volume that stays held fails its stack, and apply says why"),
     quick("foreign-volume", failures::foreign_volume, "a volume with another filesystem is left as it was"),
+    quick("cloud-init", differential::quick, "a broad handful of user-data gives the same node as under cloud-init"),
+    slow("cloud-init-all", differential::all, "every case of user-data gives the same node as under cloud-init"),
+    quick("cloud-init-outages", outages::later_boots, "an outage at a later boot repeats no first-boot work"),
+    slow("cloud-init-no-metadata", outages::first_boot, "user-data that cannot be fetched is an error, not absent"),
+    quick("stateful", claims::stateful, "the manual's three-node group keeps its volumes and addresses"),
+    slow("race", claims::race, "nine instances take nine berths, and a tenth names the holders"),
+    slow("stock-offline", failures::stock_image_offline, "a stock image that cannot fetch the agent says so, and recovers"),
     slow("lost-data", failures::lost_data, "a member without its data holds, and never founds a second cluster"),
     slow("sick-worker", failures::sick_worker, "a worker that fails with no stack waiting has itself replaced"),
     slow("rough-weather", rough_weather::run, "three Elastic IP members boot through throttling and lost replies"),

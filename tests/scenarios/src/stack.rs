@@ -1,0 +1,47 @@
+//! A CloudFormation stack that is not berth's, deployed the way any client would.
+
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use serde_json::Value;
+
+use crate::{
+    lab::Lab,
+    process::{Run, eventually, step, text},
+};
+
+/// Returns the state in which its creation ended.
+pub fn create(lab: &Lab, name: &str, template: &Value, parameters: &[(String, String)]) -> Result<String> {
+    step(format!("create the stack {name}"));
+    let mut fields = vec![
+        "Action=CreateChangeSet".to_owned(),
+        "ChangeSetType=CREATE".to_owned(),
+        "Capabilities.member.1=CAPABILITY_IAM".to_owned(),
+        format!("TemplateBody={template}"),
+    ];
+    for (number, (key, value)) in (1..).zip(parameters) {
+        fields.push(format!("Parameters.member.{number}.ParameterKey={key}"));
+        fields.push(format!("Parameters.member.{number}.ParameterValue={value}"));
+    }
+    call(lab, name, &fields)?;
+    eventually("the change set runs", || call(lab, name, &["Action=ExecuteChangeSet".to_owned()]))?;
+    eventually("the stack has settled", || {
+        let status = text(&lab.stack(name)?["status"]);
+        ensure!(!status.ends_with("IN_PROGRESS"), "it is {status}");
+        Ok(status)
+    })
+}
+
+fn call(lab: &Lab, stack: &str, fields: &[String]) -> Result<String> {
+    let variable = |name| &lab.variables[name];
+    let mut curl = lab.client(Path::new("/usr/bin/curl"));
+    curl.args([
+        "-sS",
+        "--fail-with-body",
+        "--aws-sigv4",
+        &format!("aws:amz:{}:cloudformation", variable("AWS_REGION")),
+    ]);
+    curl.args(["--user", &format!("{}:{}", variable("AWS_ACCESS_KEY_ID"), variable("AWS_SECRET_ACCESS_KEY"))]);
+    curl.args(["-d", &format!("Version=2010-05-15&StackName={stack}&ChangeSetName=first")]);
+    curl.args(fields.iter().flat_map(|field| ["--data-urlencode", field])).arg(variable("AWS_ENDPOINT_URL")).text()
+}
