@@ -10,7 +10,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use nix::sys::utsname::uname;
 use serde_json::{Value, json};
 
-use super::under;
+use super::{pretty, under};
 use crate::{
     aws::imds::Imds,
     host::files,
@@ -38,8 +38,8 @@ pub async fn instance_data(imds: &Imds) -> Result<InstanceData> {
 
 pub fn publish(root: &Path, instance: &InstanceData) -> Result<()> {
     let (folder, public) = (under(root, paths::RUN), instance.document(false));
-    files::write(folder.join(SENSITIVE_FILE), format!("{:#}\n", instance.document(true)), files::PRIVATE)?;
-    files::write(folder.join(PUBLIC_FILE), format!("{public:#}\n"), files::PUBLIC)?;
+    files::write(folder.join(SENSITIVE_FILE), pretty(&instance.document(true))? + "\n", files::PRIVATE)?;
+    files::write(folder.join(PUBLIC_FILE), pretty(&public)? + "\n", files::PUBLIC)?;
     let cloud_id = public["v1"]["cloud_id"].as_str().unwrap_or_default();
     let name = format!("cloud-id-{cloud_id}");
     files::write(folder.join(&name), format!("{cloud_id}\n"), files::PUBLIC)?;

@@ -14,6 +14,8 @@ use std::{
 };
 
 use clap::Parser;
+use serde::Serialize;
+use serde_json::{Serializer, Value, ser::PrettyFormatter};
 
 use crate::problem::Result;
 
@@ -60,6 +62,13 @@ fn conclude(outcome: Result<u8>) -> ExitCode {
         let _ = writeln!(io::stderr(), "error: {problem}");
         1
     }))
+}
+
+/// Indented by one space, as cloud-init writes instance data: scripts pick at the text.
+fn pretty(json: &Value) -> Result<String> {
+    let mut text = Vec::new();
+    json.serialize(&mut Serializer::with_formatter(&mut text, PrettyFormatter::with_indent(b" ")))?;
+    Ok(String::from_utf8(text)?)
 }
 
 fn under(root: &Path, path: &str) -> PathBuf {

@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use super::{
     crawl::{PUBLIC_FILE, SENSITIVE_FILE},
-    under,
+    pretty, under,
 };
 use crate::{
     host::files,
@@ -81,7 +81,7 @@ fn answer(document: Value, options: &Options) -> Result<String> {
         Value::Object(map) if options.list_keys => Ok(map.keys().cloned().collect::<Vec<_>>().join("\n")),
         _ if options.list_keys => Err(Problem::fatal(format!("`{name}` is not a map, so it has no keys"))),
         Value::String(text) => Ok(text.clone()),
-        other => Ok(format!("{other:#}")),
+        other => pretty(other),
     }
 }
 
@@ -109,6 +109,7 @@ mod tests {
         }
         let keys = Options { list_keys: true, ..key("ds.meta_data.placement") };
         assert_eq!(ask(keys, false).unwrap(), "availability-zone\nregion");
+        assert_eq!(ask(key("sys_info.dist"), false).unwrap(), "[\n \"debian\",\n \"13\",\n \"trixie\"\n]");
         let template = Options { format: Some("{{ ds.meta_data.local_ipv4 }}!".into()), ..Options::default() };
         assert_eq!(ask(template, false).unwrap(), "10.0.0.10!");
         assert_eq!(ask(key("v1.regoin"), false).unwrap_err().cause, "instance data has no `v1.regoin`");
