@@ -20,8 +20,9 @@ use berth_plan::{Inputs, paths};
 use berth_shared::{
     bundle,
     digest::Digest,
-    report::{BootKind, Failure, Report},
+    report::{BootKind, Failure, Outcome, Report},
     spec::{NodeSpec, Package, RoleKind, Source},
+    versioned::Versioned,
 };
 
 use self::{
@@ -49,7 +50,13 @@ pub async fn run() -> Result<ExitCode> {
 
     let log = progress.add("read metadata");
     log.start();
-    let Some(identified) = Instance::identify().await.transpose() else { return Ok(ExitCode::SUCCESS) };
+    let Some(identified) = Instance::identify().await.transpose() else {
+        log.note("this is no cluster node: `cloud-init status` has the rest");
+        log.succeed();
+        progress.edit(|report| report.outcome = Outcome::Succeeded);
+        files::write(CURRENT_REPORT, progress.watch().borrow().to_json(), files::PUBLIC)?;
+        return Ok(ExitCode::SUCCESS);
+    };
     sinks.add_local(progress.watch());
     let instance = match identified {
         Ok(instance) => instance,

@@ -215,3 +215,15 @@ fn the_managed_units_are_exactly_those_that_the_roles_write() {
     let units = plans.iter().flat_map(Plan::files).filter_map(|file| file.path.strip_prefix("/etc/systemd/system/"));
     assert_eq!(units.filter(|unit| unit.ends_with(".service")).collect::<BTreeSet<_>>(), MANAGED_UNITS.into());
 }
+
+/// For review: any change to a role's steps or units shows here as a diff.
+#[test]
+fn each_role_has_the_steps_and_units_on_record() {
+    for role in [etcd(AddressKind::Eni), controller(), Role::Worker(node())] {
+        let name = role.kind().name();
+        let plan = plan_of(&spec(role), BootKind::First);
+        let units = plan.files().filter(|file| file.path.starts_with("/etc/systemd/"));
+        let units: String = units.map(|file| format!("\n==> {}\n{}", file.path, file.content)).collect();
+        insta::assert_snapshot!(name, format!("{plan}{units}"));
+    }
+}
