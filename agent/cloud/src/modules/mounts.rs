@@ -32,6 +32,11 @@ fn plan(config: &Field<'_>, facts: &Facts) -> Result<Vec<Op>> {
     let defaults = read_row(&config.get("mount_default_fields"), &row(["", "", "auto", options, "0", "2"]))?;
     let read = |entry: &Field<'_>| {
         let row = read_row(entry, &defaults)?;
+        // These work, but cloud-init's schema has only text, and its status says so.
+        let is_text = |field: &Field<'_>| field.value().is_some_and(|value| value.to_json().is_string());
+        if !entry.items()?.iter().all(is_text) {
+            entry.deprecated("[device]` to cancel a mount, and text in each field, such as `'0'");
+        }
         if row[0].is_some() { Ok(row) } else { Err(entry.error("names no device")) }
     };
     let rows: Vec<_> = config.get("mounts").items()?.iter().filter_map(|entry| or_skip(entry, read(entry))).collect();

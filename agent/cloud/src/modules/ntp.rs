@@ -139,7 +139,7 @@ impl Client {
             + &each("peer", &hosts.peers, "");
         let rest = match (self.name, distro.is_debian_like()) {
             ("systemd-timesyncd", _) => {
-                return format!("[Time]\nNTP={}\n", [&hosts.servers[..], &hosts.pools].concat().join(" "));
+                return format!("[Time]\nNTP={} \n", [&hosts.servers[..], &hosts.pools].concat().join(" "));
             }
             ("chrony", true) => {
                 "keyfile /etc/chrony/chrony.keys\ndriftfile /var/lib/chrony/chrony.drift\nlogdir /var/log/chrony\n\
@@ -165,7 +165,7 @@ mod tests {
     fn the_images_client_is_used_and_chrony_installed_if_it_has_none() {
         let yaml = "ntp: {servers: [a], pools: [b]}";
         let planned = Fake(&[("/lib/systemd/systemd-timesyncd", "")]).plan(MODULE, "ubuntu", yaml);
-        assert!(planned.file("/etc/systemd/timesyncd.conf.d/cloud-init.conf", None).unwrap().ends_with("NTP=a b\n"));
+        assert!(planned.file("/etc/systemd/timesyncd.conf.d/cloud-init.conf", None).unwrap().ends_with("NTP=a b \n"));
         assert_eq!(planned.lines()[1..], ["systemctl reload-or-restart systemd-timesyncd"]);
 
         let planned = Fake(&[]).plan(MODULE, "debian", yaml);

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::partitions::{Contents, Verdict};
+use super::partitions::{Contents, Verdict, number_of};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Formatting {
@@ -45,7 +45,6 @@ impl Formatting {
             }
             Target::Whole => self.exactly(device),
             Target::Partition(number) => {
-                let number_of = |path: &str| path.rsplit(|c: char| !c.is_ascii_digit()).next()?.parse().ok();
                 match partitions.iter().find(|partition| number_of(&partition.path) == Some(number)) {
                     Some(partition) => self.exactly(partition),
                     None => Verdict::Refuse(format!("has no partition {number}")),

@@ -1,8 +1,10 @@
 //! Whether a partition or a filesystem has room to grow. On most boots neither has, and no program is run.
 
 const SECTOR: u64 = 512;
-/// Alignment and a GPT's backup leave up to a little over 1 MiB that nothing can use.
+/// Less than this is not worth a change, and may be what alignment or a filesystem's last group leaves.
 const SLACK: u64 = 2 << 20;
+/// Sectors left at the end of any disk, so that it can hold a GPT's backup.
+const BACKUP: u64 = 33;
 
 /// In 512-byte sectors, as sysfs gives them.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -11,9 +13,25 @@ pub struct Extent {
     pub size: u64,
 }
 
-pub fn partition_has_room(partition: Extent, all: &[Extent], disk_sectors: u64) -> bool {
-    let next = all.iter().map(|other| other.start).filter(|start| *start > partition.start).min();
-    next.unwrap_or(disk_sectors).saturating_sub(partition.start + partition.size) * SECTOR > SLACK
+#[derive(Debug, Clone)]
+pub struct Geometry {
+    pub partitions: Vec<Extent>,
+    /// In 512-byte sectors.
+    pub size: u64,
+    pub sector_bytes: u64,
+}
+
+impl Geometry {
+    /// The size that a partition can grow to, in the disk's own sectors. It is never less than the size it has.
+    pub fn grown(&self, partition: Extent, is_gpt: bool) -> Option<u64> {
+        let scale = (self.sector_bytes / SECTOR).max(1);
+        let next = self.partitions.iter().map(|other| other.start).filter(|start| *start > partition.start).min();
+        let end = next.unwrap_or(self.size.saturating_sub(BACKUP * scale));
+        // Left to itself, sfdisk wraps around at what an MBR can count.
+        let end = if is_gpt { end } else { end.min(u64::from(u32::MAX) * scale) };
+        let has_room = end.saturating_sub(partition.start + partition.size) * SECTOR > SLACK;
+        has_room.then(|| (end - partition.start) / scale)
+    }
 }
 
 /// `head` is the device's first 2,048 bytes. A filesystem whose size is not found there may have room.
@@ -69,11 +87,13 @@ mod tests {
     #[test]
     fn a_partition_grows_up_to_the_next_one_or_the_end() {
         let (efi, root) = (Extent { start: 2048, size: 260_096 }, Extent { start: 262_144, size: 4_000_000 });
-        let all = [root, efi];
-        assert!(partition_has_room(root, &all, 8_000_000));
-        assert!(!partition_has_room(root, &all, 4_262_144 + 2048 + 33));
-        assert!(!partition_has_room(efi, &all, 8_000_000));
-        assert!(!partition_has_room(root, &all, 100), "a disk that shrank");
+        let disk = |size, sector_bytes| Geometry { partitions: vec![root, efi], size, sector_bytes };
+        assert_eq!(disk(8_000_000, 512).grown(root, true), Some(8_000_000 - 262_144 - 33));
+        assert_eq!(disk(8_000_000, 4096).grown(root, true), Some(1_000_000 - 32_768 - 33));
+        assert_eq!(disk(4_262_144 + 2048 + 33, 512).grown(root, true), None);
+        assert_eq!(disk(8_000_000, 512).grown(efi, true), None);
+        assert_eq!(disk(100, 512).grown(root, true), None, "a disk that shrank");
+        assert_eq!(disk(3 << 31, 512).grown(root, false), Some((1 << 32) - 1 - 262_144));
     }
 
     #[test]

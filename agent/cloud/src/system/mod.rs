@@ -218,6 +218,7 @@ pub(crate) mod fake {
             let each = ops.iter().map(|op| match op {
                 Op::System(SystemOp::Decide(decision)) => self.take(&decision.on(self)?),
                 Op::Each(ops) => self.take(ops),
+                Op::Try(op) => self.take(std::slice::from_ref(op)),
                 op => Ok(vec![op.clone()]),
             });
             Ok(each.collect::<Result<Vec<_>, _>>()?.concat())

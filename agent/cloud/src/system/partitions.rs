@@ -29,9 +29,20 @@ pub struct Share {
     pub kind: Option<String>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Deserialize)]
+pub struct Table {
+    /// `dos` or `gpt`.
+    pub label: String,
+    #[serde(default)]
+    pub partitions: Vec<Partition>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
 pub struct Partition {
     pub node: String,
+    /// In the disk's own sectors.
+    pub start: u64,
+    pub size: u64,
     #[serde(rename = "type")]
     pub kind: String,
 }
@@ -60,7 +71,7 @@ impl Partitioning {
             share.kind.as_ref().is_none_or(|kind| kind.eq_ignore_ascii_case(&found.kind))
         };
         let is_as_asked = match &self.layout {
-            Layout::Remove => false,
+            Layout::Remove => !is_used && !self.overwrite,
             Layout::Whole => !disk.partitions.is_empty(),
             Layout::Shares(shares) => {
                 shares.len() == disk.partitions.len() && shares.iter().zip(&disk.partitions).all(fits)
@@ -75,13 +86,24 @@ impl Partitioning {
     }
 
     /// sfdisk's input.
-    pub fn script(&self, disk_sectors: u64) -> String {
+    pub fn script(&self, disk_bytes: u64, sector_bytes: u64) -> String {
         let whole = [Share { percent: 100.0, kind: None }];
         let shares = if let Layout::Shares(shares) = &self.layout { shares.as_slice() } else { &whole };
+        let (sectors, grain) = (disk_bytes / sector_bytes, (1 << 20) / sector_bytes);
+        // A GPT's backup is 128 entries and a header.
+        let end = if self.is_gpt {
+            sectors.saturating_sub(128 * 128 / sector_bytes + 1)
+        } else {
+            sectors.min(u32::MAX.into())
+        };
+        let mut start = grain;
         let lines = shares.iter().enumerate().map(|(index, share)| {
-            let sectors = (disk_sectors as f64 * (share.percent / 100.0)) as u64;
-            let size = if index + 1 == shares.len() { String::new() } else { sectors.to_string() };
-            format!(",{size},{}\n", share.kind.as_deref().unwrap_or("L"))
+            let is_last = index + 1 == shares.len();
+            let size =
+                if is_last { end.saturating_sub(start) } else { (sectors as f64 * (share.percent / 100.0)) as u64 };
+            let line = format!("{start},{size},{}\n", share.kind.as_deref().unwrap_or("L"));
+            start = (start + size).next_multiple_of(grain);
+            line
         });
         format!("label: {}\n{}", if self.is_gpt { "gpt" } else { "dos" }, lines.collect::<String>())
     }
@@ -125,17 +147,18 @@ pub fn partition_type(code: &str, is_gpt: bool) -> Option<String> {
 }
 
 /// From `sfdisk --json`.
-pub fn read_table(json: &str) -> Result<Vec<Partition>, serde_json::Error> {
+pub fn read_table(json: &str) -> Result<Table, serde_json::Error> {
     #[derive(Deserialize)]
     struct Dump {
         partitiontable: Table,
     }
-    #[derive(Deserialize)]
-    struct Table {
-        #[serde(default)]
-        partitions: Vec<Partition>,
-    }
-    Ok(serde_json::from_str::<Dump>(json)?.partitiontable.partitions)
+    // sfdisk prints some warnings before the document.
+    Ok(serde_json::from_str::<Dump>(&json[json.find('{').unwrap_or(0)..])?.partitiontable)
+}
+
+/// 2, for `/dev/xvdb2` and `/dev/nvme1n1p2`.
+pub fn number_of(node: &str) -> Option<u8> {
+    node.rsplit(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
 }
 
 /// From `blkid --probe --output export`: the contents apart from a table and a partition's own entry in one,
@@ -161,7 +184,7 @@ mod tests {
     }
 
     fn disk(contents: Contents, kinds: &[&str]) -> Disk {
-        let partitions = kinds.iter().map(|kind| Partition { node: String::new(), kind: (*kind).into() });
+        let partitions = kinds.iter().map(|kind| Partition { kind: (*kind).into(), ..Partition::default() });
         Disk { contents, partitions: partitions.collect() }
     }
 
@@ -187,7 +210,9 @@ mod tests {
 
     #[test]
     fn the_last_share_takes_the_rest() {
-        assert_eq!(asked(halves(), false).script(1001), "label: dos\n,500,L\n,,82\n");
+        assert_eq!(asked(halves(), false).script(5 << 20, 512), "label: dos\n2048,5120,L\n8192,2048,82\n");
+        let gpt = Partitioning { is_gpt: true, ..asked(Layout::Whole, false) };
+        assert_eq!(gpt.script(4 << 20, 4096), "label: gpt\n256,763,L\n");
     }
 
     #[test]

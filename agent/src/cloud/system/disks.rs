@@ -32,13 +32,13 @@ pub async fn partition(asked: &Partitioning) -> Result<String> {
         Verdict::Keep(why) => return Ok(format!("{} {why}", asked.device)),
         Verdict::Refuse(why) => return Err(Problem::fatal(why)),
     }
-    // Neither tool is forced, so both refuse a disk that is mounted.
+    // Unforced, sfdisk and wipefs refuse what is mounted.
     if asked.layout == Layout::Remove {
         let partitions = disk.partitions.iter().map(|partition| partition.node.as_str());
         for path in partitions.filter(|path| Path::new(path).exists()) {
             tools::run("wipefs", &["--all", path], "").await?;
         }
-        File::open(&device).and_then(|disk| disk.sync_all())?;
+        // An empty table makes the kernel forget the partitions, and then it goes too.
         tools::run("sfdisk", &["--wipe", "always", &device], "label: dos\n").await?;
         tools::run("wipefs", &["--all", "--force", &device], "").await?;
     } else {
@@ -46,7 +46,7 @@ pub async fn partition(asked: &Partitioning) -> Result<String> {
             true => tools::run("blockdev", &["--getss", &device], "").await?.trim().parse()?,
             false => 512,
         };
-        let script = asked.script(size(&device)? / sector);
+        let script = asked.script(size(&device)?, sector);
         tools::run("sfdisk", &["--wipe", "always", "--wipe-partitions", "never", &device], &script).await?;
     }
     settle(&device).await;
@@ -94,7 +94,7 @@ async fn locate(device: &str) -> Result<String> {
 async fn observe(device: &str) -> Result<Disk> {
     let (contents, has_table) = probe(device).await?;
     let partitions =
-        if has_table { read_table(&tools::run("sfdisk", &["--json", device], "").await?)? } else { vec![] };
+        if has_table { read_table(&tools::run("sfdisk", &["--json", device], "").await?)?.partitions } else { vec![] };
     Ok(Disk { contents, partitions })
 }
 
@@ -138,10 +138,7 @@ pub(super) mod tests {
 
     /// Each partition's start and size, in sectors.
     pub async fn extents(device: &str) -> Vec<[u64; 2]> {
-        let dump: serde_json::Value =
-            serde_json::from_str(&tools::run("sfdisk", &["--json", device], "").await.unwrap()).unwrap();
-        let partitions = dump["partitiontable"]["partitions"].as_array().unwrap();
-        partitions.iter().map(|partition| ["start", "size"].map(|key| partition[key].as_u64().unwrap())).collect()
+        observe(device).await.unwrap().partitions.iter().map(|partition| [partition.start, partition.size]).collect()
     }
 
     pub fn ext4(device: &str, label: &str) -> Formatting {
@@ -168,7 +165,7 @@ pub(super) mod tests {
             let asked = Partitioning { device: device.clone(), is_gpt, layout, overwrite: true };
             partition(&asked).await.unwrap();
             let made = extents(&device).await;
-            assert!(matches!(made[..], [[2048, 51_200], [53_248, 149_000..=151_552]]), "{made:?}");
+            assert_eq!(made, [[2048, 51_200], [53_248, if is_gpt { 151_519 } else { 151_552 }]]);
             assert!(partition(&asked).await.unwrap().ends_with("already has this layout"));
 
             let remove = Partitioning { layout: Layout::Remove, overwrite: false, ..asked };

@@ -9,7 +9,10 @@ use std::{
 
 use berth_cloud::{
     op::Program,
-    system::grow::{Extent, Mount, filesystem_has_room, mount_of, partition_has_room, resize_command},
+    system::{
+        grow::{Extent, Geometry, Mount, filesystem_has_room, mount_of, resize_command},
+        partitions::{Partition, number_of, read_table},
+    },
 };
 use nix::sys::stat::{major, minor};
 
@@ -31,22 +34,35 @@ pub async fn partition(entry: &str) -> Result<String> {
     let Some((folder, disk)) = folder.as_deref().and_then(|folder| Some((folder, folder.parent()?))) else {
         return Ok(format!("{entry} is not on a partition, so there is none to grow"));
     };
-    let all: Vec<_> = fs::read_dir(disk)?.flatten().filter_map(|entry| extent(&entry.path()).ok()).collect();
-    let before = extent(folder)?;
-    if !partition_has_room(before, &all, number(disk, "size")?) {
+    let geometry = Geometry {
+        partitions: fs::read_dir(disk)?.flatten().filter_map(|entry| extent(&entry.path()).ok()).collect(),
+        size: number(disk, "size")?,
+        sector_bytes: number(disk, "queue/logical_block_size")?,
+    };
+    let (before, disk, index) = (extent(folder)?, node(disk), number(folder, "partition")?.to_string());
+    // A GPT allows the most, so where it would leave no room the table need not be read.
+    if geometry.grown(before, true).is_none() {
         return Ok(format!("{entry} has no room to grow"));
     }
-    let (disk, index) = (node(disk), number(folder, "partition")?.to_string());
-    extend(&disk, &index).await?;
+    extend(&disk, &index, geometry).await?;
     tools::run("partx", &["--update", "--nr", &index, &disk], "").await?;
     Ok(format!("grew {entry} from {} to {} sectors", before.size, extent(folder)?.size))
 }
 
-/// Moves only the partition's end. The kernel is told apart, because it will not re-read a table that is in use.
-async fn extend(disk: &str, index: &str) -> Result<()> {
+/// Moves only the partition's end, going by the table and not by the kernel, whose copy may be older.
+/// The kernel is told apart, because it will not re-read a table that is in use.
+async fn extend(disk: &str, index: &str, geometry: Geometry) -> Result<()> {
+    let table = read_table(&tools::run("sfdisk", &["--json", disk], "").await?)?;
+    let scale = geometry.sector_bytes / 512;
+    let extent = |partition: &Partition| Extent { start: partition.start * scale, size: partition.size * scale };
+    let geometry = Geometry { partitions: table.partitions.iter().map(extent).collect(), ..geometry };
+    let partition = table.partitions.iter().find(|partition| number_of(&partition.node) == index.parse().ok());
+    let Some(size) = partition.and_then(|partition| geometry.grown(extent(partition), table.label == "gpt")) else {
+        return Ok(());
+    };
     let options =
         ["--no-reread", "--no-tell-kernel", "--wipe", "never", "--wipe-partitions", "never", "-N", index, disk];
-    tools::run("sfdisk", &options, ",+\n").await.map(drop)
+    tools::run("sfdisk", &options, &format!(",{size}\n")).await.map(drop)
 }
 
 pub async fn root_filesystem(host: &Host, in_background: bool) -> Result<()> {
@@ -110,9 +126,10 @@ mod tests {
     };
 
     #[tokio::test]
-    async fn only_the_partitions_end_moves_and_then_it_has_no_room() {
+    async fn only_the_partitions_end_moves() {
         // As on Debian's and Ubuntu's images, the root has the lowest number and comes last.
-        for label in ["dos", "gpt"] {
+        for (label, mebibytes, end) in [("dos", 100, 204_767), ("gpt", 100, 204_767), ("dos", 3 << 20, u32::MAX.into())]
+        {
             let folder = tempfile::tempdir().unwrap();
             let disk = image(&folder, 32);
             tools::run("sfdisk", &[&disk], &format!("label: {label}\n10240,40960,L,*\n2048,8192\n")).await.unwrap();
@@ -122,12 +139,11 @@ mod tests {
                 fields.collect::<String>()
             };
             let before = others().await;
-            image(&folder, 100);
-            extend(&disk, "1").await.unwrap();
-
-            let all: Vec<_> = extents(&disk).await.into_iter().map(|[start, size]| Extent { start, size }).collect();
-            assert!(!partition_has_room(all[0], &all, 100 << 11), "{label}: {all:?}");
-            assert_eq!((all[0].start, all[1]), (10240, Extent { start: 2048, size: 8192 }));
+            image(&folder, mebibytes);
+            extend(&disk, "1", Geometry { partitions: vec![], size: mebibytes << 11, sector_bytes: 512 })
+                .await
+                .unwrap();
+            assert_eq!(extents(&disk).await, [[10240, end - 10240], [2048, 8192]], "{label}");
             assert_eq!(others().await, before);
         }
     }

@@ -97,7 +97,10 @@ fn plan(config: &Field<'_>, facts: &Facts) -> Result<Vec<Op>> {
     if matches!(archive, Archive::Preserve) && !has_sources {
         return Ok(ops);
     }
-    let proviso = if primary.is_search() || security.is_search() { "with the first mirror that resolves" } else { "" };
+    let is_searched = [&primary, &security]
+        .iter()
+        .any(|mirror| mirror.is_search() && (mirror.is_given || !matches!(archive, Archive::Preserve)));
+    let proviso = if is_searched { "with the first mirror that resolves" } else { "" };
     let distro = facts.distro.clone();
     ops.push(decide_checked(&apt, proviso, move |machine| {
         write(&archive, [&primary, &security], &sources, &distro, machine)
@@ -108,8 +111,22 @@ fn plan(config: &Field<'_>, facts: &Facts) -> Result<Vec<Op>> {
 
 fn debconf(sets: &Field<'_>) -> Result<Vec<Op>> {
     let sets = sorted(sets)?.iter().map(|(_, set)| set.required_text()).collect::<Result<Vec<_>>>()?;
-    let input = sets.join("\n") + "\n";
-    Ok((!sets.is_empty()).then(|| Op::Run(Program::new(["debconf-set-selections"]).input(input))).into_iter().collect())
+    if sets.is_empty() {
+        return Ok(Vec::new());
+    }
+    let answers = sets.join("\n") + "\n";
+    let set = Op::Run(Program::new(["debconf-set-selections"]).input(answers.as_str()));
+    let check = decide("warn of answers for a package that is already installed", move |machine| {
+        let is_answered = |name: &&str| answers.lines().any(|line| line.split([':', ' ', '\t']).next() == Some(name));
+        let status = machine.text("/var/lib/dpkg/status").unwrap_or_default();
+        let installed = status.split("\n\n").filter(|entry| entry.contains(" ok installed"));
+        let names = installed.filter_map(|entry| entry.lines().next()?.strip_prefix("Package: "));
+        match names.filter(is_answered).collect::<Vec<_>>().join(", ") {
+            late if late.is_empty() => Ok(Vec::new()),
+            late => Err(format!("`apt.debconf_selections` comes too late for {late}; add dpkg-reconfigure to runcmd")),
+        }
+    });
+    Ok(vec![set, check.or_warn()])
 }
 
 fn write(

@@ -81,6 +81,14 @@ fn mirror_lists_and_debconf_answers_are_written() {
 }
 
 #[test]
+fn answers_for_an_installed_package_are_reported() {
+    let status = "Package: one\nStatus: install ok installed\n\nPackage: two\nStatus: deinstall ok config-files\n";
+    let yaml = "apt: {debconf_selections: {a: one one/x string y, b: two two/x string y}}";
+    let report = Fake(&[("/var/lib/dpkg/status", status)]).plan(MODULE, "debian", yaml).error.unwrap();
+    assert!(report.contains("too late for one;"), "{report}");
+}
+
+#[test]
 fn faults_show_in_the_plan() {
     for source in ["deb $MIROR x main", "deb [signed-by=$KEY_FILE] a b c"] {
         let error = plan(MODULE, "debian", &format!("apt: {{sources: {{a: {{source: '{source}'}}}}}}")).error.unwrap();
