@@ -16,6 +16,8 @@ pub struct Change {
 #[derive(Clone, Copy)]
 enum Keep {
     All,
+    /// Every line, but not their order.
+    Sorted,
     /// Not comments and blank lines, in which a generator speaks of itself.
     Settings,
     /// Only lines that start with `said`, which is how the cases' commands print.
@@ -41,6 +43,8 @@ const RULES: &[(Keep, &[&str])] = &[
     (Keep::Nothing, &["/etc/cni/*", "/etc/machine-id"]),
     // Caches, and dpkg's database, which lists cloud-init. The packages are compared through dpkg-query.
     (Keep::Nothing, &["/var/cache/*", "/var/lib/dpkg/*", "*/__pycache__", "*/__pycache__/*"]),
+    // cloud-init's own temporary folder.
+    (Keep::Nothing, &["/var/tmp/cloud-init"]),
     // Named or filled by chance, or by the clock.
     (Keep::Nothing, &["/etc/.updated", "/var/.updated"]),
     (Keep::Nothing, &["/tmp/systemd-private-*", "/var/tmp/systemd-private-*", "/var/lib/systemd/random-seed"]),
@@ -48,7 +52,9 @@ const RULES: &[(Keep, &[&str])] = &[
     // The state before the last edit, which depends on how many runs of the account tools made the same accounts.
     (Keep::Nothing, &["/etc/passwd-", "/etc/shadow-", "/etc/group-", "/etc/gshadow-", "/etc/sub*id-"]),
     (Keep::Settings, &["/etc/hosts", "/etc/sudoers", "/etc/sudoers.d/*", "/etc/ca-certificates.conf"]),
-    (Keep::Settings, &["/etc/systemd/timesyncd.conf.d/*", "/etc/chrony/chrony.conf"]),
+    (Keep::Settings, &["/etc/systemd/timesyncd.conf.d/*", "/etc/chrony/chrony.conf*"]),
+    // cloud-init keeps keys in a set, whose order changes from run to run.
+    (Keep::Sorted, &["*/.ssh/authorized_keys"]),
 ];
 
 /// Whether text fits a pattern in which `*` stands for anything.
@@ -82,7 +88,7 @@ impl Normaliser {
         let is_kept: fn(&str) -> bool = match keep {
             Keep::Nothing => return Vec::new(),
             Keep::State => return lines,
-            Keep::All => |_| true,
+            Keep::All | Keep::Sorted => |_| true,
             Keep::Said => |line| line.starts_with("said"),
             Keep::Settings => {
                 |line| !line.trim().is_empty() && (!line.starts_with('#') || line.starts_with("#include"))
@@ -94,8 +100,11 @@ impl Normaliser {
         let text = if has_secrets { self.number_random_values(text) } else { text.into() };
         // A disk's kernel name depends on what else the machine is running.
         let text = self.loop_device.replace_all(&text, "/dev/loopN");
-        let kept = text.split_terminator('\n').filter(|line| is_kept(line));
-        lines.extend(kept.map(|line| format!("{path}: {}", line.replace('\r', "\\r"))));
+        let mut kept: Vec<_> = text.split_terminator('\n').filter(|line| is_kept(line)).collect();
+        if matches!(keep, Keep::Sorted) {
+            kept.sort_unstable();
+        }
+        lines.extend(kept.iter().map(|line| format!("{path}: {}", line.replace('\r', "\\r"))));
         if !text.is_empty() && !text.ends_with('\n') {
             lines.push(format!("{path} has no final newline"));
         }

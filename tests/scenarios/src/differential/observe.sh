@@ -14,8 +14,9 @@ timeout 100 systemctl is-system-running --wait >/dev/null || [ $? != 124 ] || ec
 systemctl list-units --failed --plain --no-legend | cut -d' ' -f1 | grep -vx cloud-init-main.service | about "failed unit"
 hostname | about hostname
 dpkg-query --show --showformat '${Package} ${Version} ${db:Status-Status}\n' | grep -v '^cloud-init ' | about package
-(cd /run/cloud-init && stat -L -c '%n %a %U' instance-data.json instance-data-sensitive.json result.json status.json) 2>&1 |
-    about /run/cloud-init
+for file in instance-data.json instance-data-sensitive.json result.json status.json; do
+    stat -L -c "$file %a %U" "/run/cloud-init/$file" 2>/dev/null | about /run/cloud-init
+done
 
 for disk in /dev/xvd?; do
     [ -e "$disk" ] || continue
