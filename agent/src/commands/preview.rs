@@ -90,6 +90,11 @@ pub fn plan(sources: &Sources, json: bool) -> Result<()> {
 }
 
 pub fn render(sources: &Sources, root: &Path) -> Result<()> {
+    print(write_files(sources, root)?)
+}
+
+/// Returns their paths, one on each line.
+fn write_files(sources: &Sources, root: &Path) -> Result<String> {
     let Plans { node, cloud } = sources.plans().map_err(Problem::bad_input)?;
     cloud.iter().try_for_each(|cloud| sources.judge(cloud))?;
     fs::create_dir_all(root).context(root.display())?;
@@ -99,11 +104,12 @@ pub fn render(sources: &Sources, root: &Path) -> Result<()> {
     }
     let cloud_files = rendered.iter().map(|(path, (content, mode))| (path, &content[..], *mode));
     let node_files = node.iter().flat_map(Plan::files).map(|file| (&file.path, file.content.as_ref(), file.mode));
+    let mut listing = String::new();
     for (path, content, mode) in cloud_files.chain(node_files) {
         files::write(under(root, path)?, content, mode)?;
-        print(format!("{path}\n"))?;
+        listing += &format!("{path}\n");
     }
-    Ok(())
+    Ok(listing)
 }
 
 /// Starts from the image's file, not the last render's, so that rendering twice appends once.

@@ -23,11 +23,11 @@ fn the_red_hat_family_gets_its_own_user_names_and_repositories() {
         let folder = TempDir::new().unwrap();
         let (sources, root) =
             (Sources { strict: true, ..sources(&folder, distro, WEB_SERVER) }, folder.path().join("root"));
-        render(&sources, &root).and_then(|()| render(&sources, &root)).unwrap();
+        assert_eq!(write_files(&sources, &root).unwrap(), write_files(&sources, &root).unwrap());
         let text = |path: &str| fs::read_to_string(root.join(path)).unwrap();
         assert_eq!(text("etc/hostname"), "web.example.com\n");
         assert!(text("etc/hosts").contains("\n127.0.0.1 web.example.com web\n"));
-        assert_eq!(text(&format!("home/{user}/.ssh/authorized_keys")), "ssh-ed25519 AAAA me\n");
+        assert!(text(&format!("home/{user}/.ssh/authorized_keys")).ends_with(" example\nssh-ed25519 AAAA me\n"));
         assert!(text("etc/sudoers.d/90-cloud-init-users").ends_with(&format!("\n{user} ALL=(ALL) NOPASSWD:ALL\n")));
         assert!(text("etc/yum.repos.d/extra.repo").contains("https://repo.example.com"));
         assert_eq!(text("etc/motd"), "hello");
@@ -55,6 +55,6 @@ fn nothing_is_rendered_outside_the_root() {
     let sources = sources(&folder, "debian", "#cloud-config\nwrite_files: [{path: /../up}, {path: /var/out/file}]");
     fs::create_dir_all(root.join("var")).unwrap();
     std::os::unix::fs::symlink(folder.path(), root.join("var/out")).unwrap();
-    assert_eq!(render(&sources, &root).unwrap_err().cause, "/var/out/file would leave the root");
+    assert_eq!(write_files(&sources, &root).unwrap_err().cause, "/var/out/file would leave the root");
     assert!(root.join("up").exists() && !folder.path().join("file").exists());
 }
