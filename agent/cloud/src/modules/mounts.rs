@@ -49,7 +49,9 @@ fn plan(config: &Field<'_>, facts: &Facts) -> Result<Vec<Op>> {
         return Ok(Vec::new());
     }
     let proviso = if implied.is_empty() { "" } else { "with the instance's own disks too, if they are there" };
-    Ok(vec![decide(proviso, move |machine| Ok(operations(&resolve(&rows, &implied, &names, machine), swap.clone())))])
+    Ok(vec![decide(proviso, move |machine| {
+        Ok(operations(&resolve(&rows, &implied, &names, machine), swap.clone(), machine))
+    })])
 }
 
 fn read_row(entry: &Field<'_>, defaults: &Row) -> Result<Row> {
@@ -111,7 +113,7 @@ fn resolve(rows: &[Row], implied: &[Row], names: &Names, machine: &dyn Machine) 
 }
 
 /// The swap file comes after the mounts, because it may be on one of them.
-fn operations(rows: &[[String; 6]], swap: Option<SwapFile>) -> Vec<Op> {
+fn operations(rows: &[[String; 6]], swap: Option<SwapFile>, machine: &dyn Machine) -> Vec<Op> {
     let mut lines: Vec<_> =
         rows.iter().map(|[a, b, c, options, e, f]| line([a, b, c, &format!("{options},{MARK}"), e, f])).collect();
     let mut ops = Vec::new();
@@ -121,7 +123,9 @@ fn operations(rows: &[[String; 6]], swap: Option<SwapFile>) -> Vec<Op> {
         // Not the options, which may hold a password.
         let purpose: Vec<_> =
             rows.iter().map(|[device, folder, kind, ..]| format!("{device} on {folder} ({kind})")).collect();
-        ops.extend([edit_fstab(purpose.join(", "), lines.clone()), Op::run(["mount", "-a"])]);
+        ops.push(edit_fstab(purpose.join(", "), lines.clone()));
+        // `mount -a` would put a second tmpfs over one that systemd has mounted.
+        ops.extend((!is_in_place(&lines, machine)).then(|| Op::run(["mount", "-a"])));
     }
     if rows.iter().any(|row| row[2] == "swap") {
         ops.push(Op::run(["swapon", "-a"]));
@@ -136,6 +140,17 @@ fn operations(rows: &[[String; 6]], swap: Option<SwapFile>) -> Vec<Op> {
     }
     ops.push(Op::systemctl(["daemon-reload"]));
     vec![Op::Each(ops)]
+}
+
+/// Whether fstab has these lines already, and each is mounted.
+fn is_in_place(lines: &[String], machine: &dyn Machine) -> bool {
+    fn folder(line: &str) -> Option<&str> {
+        line.split_whitespace().nth(1).filter(|folder| folder.starts_with('/'))
+    }
+    let [fstab, mounted] = [FSTAB, "/proc/self/mounts"].map(|path| machine.text(path).unwrap_or_default());
+    let is_mounted = |wanted| mounted.lines().any(|line| folder(line) == Some(wanted));
+    fstab.lines().filter(|line| line.contains(MARK)).eq(lines)
+        && lines.iter().filter_map(|line| folder(line)).all(is_mounted)
 }
 
 fn line(fields: [&str; 6]) -> String {
@@ -199,6 +214,18 @@ mod tests {
         let first = planned.file(FSTAB, None).unwrap();
         assert!(first.ends_with("_netdev,comment=cloudconfig\t0\t2\n/d/swap\tnone\tswap\tsw\t0\t0\n"), "{first}");
         assert_eq!(planned.file(FSTAB, Some(&first)).unwrap(), first);
+    }
+
+    #[test]
+    fn a_new_instance_does_not_mount_again_what_is_mounted() {
+        let yaml = "mounts: [[tmpfs, /a, tmpfs]]";
+        let fstab = plan(MODULE, "debian", yaml).file(FSTAB, None).unwrap();
+        let mounts = |fstab: &str, mounted: &str| {
+            let planned = Fake(&[(FSTAB, fstab), ("/proc/self/mounts", mounted)]).plan(MODULE, "debian", yaml);
+            planned.lines().contains(&"run mount -a".into())
+        };
+        let mounted = "tmpfs /a tmpfs rw 0 0\n";
+        assert_eq!([mounts(&fstab, mounted), mounts(&fstab, ""), mounts("", mounted)], [false, true, true]);
     }
 
     #[test]
