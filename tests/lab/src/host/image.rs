@@ -76,7 +76,7 @@ pub fn write_layers(folder: &Folder, settings: &Settings) -> Result<()> {
     lab.write("usr/local/bin/lsblk", include_str!("../../image/lsblk"))?;
     lab.make_executable("usr/local/bin/lsblk")?;
     lab.write("etc/apt/sources.list", format!("deb http://{}/apt/main trixie main\n", web::NAME))?;
-    lab.copy("etc/apt/trusted.gpg.d/lab.asc", &settings.cache.join("apt/main/key.asc")).ok(); // OLD CACHE
+    lab.copy("etc/apt/trusted.gpg.d/lab.asc", &settings.cache.join("apt/main/key.asc"))?;
 
     let stock = Layer(folder.state("layers/stock"));
     stock

@@ -206,7 +206,7 @@ impl Deployment {
             ("AWS::Region", _) => json!(stack.region),
             ("AWS::StackId", _) => json!(stack.id),
             ("AWS::StackName", _) => json!(stack.name),
-            (_, Some(value)) if self.template["Parameters"][name]["Type"] == "String" => json!(value),
+            (_, Some(value)) if self.template["Parameters"][name]["Type"] != "CommaDelimitedList" => json!(value),
             (_, Some(list)) => list.split(',').map(str::trim).collect(),
             _ => lookup(name, attribute)
                 .ok_or_else(|| {

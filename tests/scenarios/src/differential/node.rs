@@ -65,7 +65,8 @@ impl<'a> Node<'a> {
         eventually("the node has rebooted", || {
             let instances = self.lab.list("instances")?;
             let boots = &instances.iter().find(|found| found["id"] == *self.id).context("no instance")?["boots"];
-            Ok(ensure!(boots.as_u64() >= Some(self.boots), "it has booted {boots} times"))
+            ensure!(boots.as_u64() >= Some(self.boots), "it has booted {boots} times");
+            Ok(())
         })?;
         Ok(fs::write(self.folder().join(boot.name()), self.observe()?)?)
     }
