@@ -10,8 +10,7 @@ use crate::{
     process::{Run, eventually, step, text},
 };
 
-/// Returns the state in which its creation ended.
-pub fn create(lab: &Lab, name: &str, template: &Value, parameters: &[(String, String)]) -> Result<String> {
+pub fn create(lab: &Lab, name: &str, template: &Value, parameters: &[(String, String)]) -> Result<()> {
     step(format!("create the stack {name}"));
     let mut fields = vec![
         "Action=CreateChangeSet".to_owned(),
@@ -25,11 +24,15 @@ pub fn create(lab: &Lab, name: &str, template: &Value, parameters: &[(String, St
     }
     call(lab, name, &fields)?;
     eventually("the change set runs", || call(lab, name, &["Action=ExecuteChangeSet".to_owned()]))?;
-    eventually("the stack has settled", || {
+    let status = eventually("the stack has settled", || {
         let status = text(&lab.stack(name)?["status"]);
         ensure!(!status.ends_with("IN_PROGRESS"), "it is {status}");
         Ok(status)
-    })
+    })?;
+    let events = call(lab, name, &["Action=DescribeStackEvents".to_owned()])?;
+    let reasons = events.split("<ResourceStatusReason>").skip(1).filter_map(|rest| rest.split('<').next());
+    ensure!(status == "CREATE_COMPLETE", "the stack is {status}: {:#?}", reasons.collect::<Vec<_>>());
+    Ok(())
 }
 
 fn call(lab: &Lab, stack: &str, fields: &[String]) -> Result<String> {

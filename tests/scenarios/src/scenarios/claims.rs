@@ -53,8 +53,7 @@ pub fn stateful() -> Result<Outcome> {
     ensure!(template.pointer(POLICY) == Some(&policy("eni")?), "the policy is not what iam-policy prints");
     lab.client(&tool("cfn-lint")).arg(repository(EXAMPLE)).text()?;
 
-    let status = stack::create(&lab, "store", &template, &parameters)?;
-    ensure!(status == "CREATE_COMPLETE", "the stack is {status}");
+    stack::create(&lab, "store", &template, &parameters)?;
     let starts = |name: &str, count: usize| {
         let berth = lab.berth(name)?;
         let found = lab.shell(&berth.holder, "systemctl is-active -q store; cat /srv/store/starts")?;
@@ -79,8 +78,26 @@ pub fn stateful() -> Result<Outcome> {
     lab.run(&["reboot", &b.holder])?;
     eventually("it serves again", || starts("store-b", 2))?;
     lab.shell(&again.holder, &format!("busybox ping -c 1 -W 5 {}", b.address))?;
-    lab.shell(&b.holder, "cloud-init status --wait")?;
+    lab.shell(&b.holder, "cloud-init status --wait && berth-agent status --wait")?;
+    lab.clear_faults()?;
+    no_command_runs_after_a_failed_claim(&lab)?;
     Ok(Outcome::Passed)
+}
+
+// IMDS-2
+fn no_command_runs_after_a_failed_claim(lab: &Lab) -> Result<()> {
+    step("an instance with no role asks for a berth");
+    let file = lab.folder.join("user-data");
+    fs::write(
+        &file,
+        "#cloud-config\nberth: {tags: {app: store}, mount: /srv, timeout: 8}\nruncmd: [touch /srv/data]\n",
+    )?;
+    let known = lab.running()?.into_keys().collect();
+    lab.run(&["launch", "--user-data", &file.to_string_lossy(), "--subnet", "subnet-00000000"])?;
+    let script = "cloud-init status --wait --long && exit 1; test ! -e /srv/data";
+    let status = lab.shell(&another_instance(lab, &known)?, script)?;
+    ensure!(status.contains("claim volume") && status.contains("instance profile may be missing"), "{status}");
+    Ok(())
 }
 
 // NET-1, CFN-1
@@ -89,8 +106,7 @@ pub fn race() -> Result<Outcome> {
     // Slow attachments, so that the instances act on searches that are out of date.
     lab.fault("latency --action AttachVolume --millis 4000")?;
     let names: Vec<_> = (1..=9).map(|number| format!("store-{number}")).collect();
-    let status = stack::create(&lab, "race", &nine_berths_in_one_zone(&names)?, &parameters)?;
-    ensure!(status == "CREATE_COMPLETE", "the stack is {status}");
+    stack::create(&lab, "race", &nine_berths_in_one_zone(&names)?, &parameters)?;
 
     let mut berths = Vec::new();
     for name in &names {

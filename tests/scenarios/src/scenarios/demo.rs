@@ -1,15 +1,20 @@
 //! `make demo`: from a cluster file to a running cluster whose etcd outlives its instance.
 
-use std::path::PathBuf;
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use anyhow::Result;
+use ipnet::Ipv4Net;
+use serde_json::Value;
 
 use super::Outcome;
 use crate::{
     checks,
     cluster::Cluster,
     lab,
-    process::{show, step, tool},
+    process::{show, step, text, tool},
     repository,
 };
 
@@ -34,7 +39,9 @@ pub fn run(options: &Options) -> Result<Outcome> {
             println!(
                 "The lab uses its own image, versions and pod network, and invents the AWS resources that the file names."
             );
-            Cluster::new("demo", &std::path::absolute(file)?, lab)?
+            let cluster = Cluster::new("demo", &std::path::absolute(file)?, lab)?;
+            seed_existing_network(&cluster, file)?;
+            cluster
         }
         None => Cluster::baked("demo", &repository("examples/cluster.yaml"), lab)?,
     };
@@ -63,4 +70,24 @@ pub fn run(options: &Options) -> Result<Outcome> {
         checks::destroy_keeps_only_the_data(&cluster)?;
     }
     Ok(Outcome::Passed)
+}
+
+/// An id alone does not tell the lab a subnet's zone or a VPC's range. Both formats spell these keys alike.
+fn seed_existing_network(cluster: &Cluster, file: &Path) -> Result<()> {
+    let file: Value = serde_saphyr::from_slice(&fs::read(file)?)?;
+    let Some(vpc) = file["vpc"]["id"].as_str().or(file["vpcId"].as_str()) else { return Ok(()) };
+    let range: Ipv4Net = file["vpcCIDR"].as_str().unwrap_or("10.0.0.0/16").parse()?;
+    cluster.lab.run(&["seed", "vpc", vpc, "--cidr", &range.to_string()])?;
+
+    // From the top of the range, away from the subnets that files usually create.
+    let free: Vec<_> = range.subnets((range.prefix_len() + 4).clamp(24, 28))?.collect();
+    let existing = file["subnets"].as_array().into_iter().flatten().filter(|subnet| subnet["id"].is_string());
+    for (subnet, range) in existing.zip(free.iter().rev()) {
+        let (id, zone, range) = (text(&subnet["id"]), text(&subnet["availabilityZone"]), range.to_string());
+        let seed = ["seed", "subnet", &id, "--vpc", vpc, "--zone", &zone, "--cidr", &range];
+        cluster
+            .lab
+            .run(&seed.into_iter().chain((subnet["private"] == true).then_some("--private")).collect::<Vec<_>>())?;
+    }
+    Ok(())
 }

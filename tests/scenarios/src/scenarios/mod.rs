@@ -49,7 +49,11 @@ pub const ALL: [Scenario; 17] = [
     slow("cloud-init-no-metadata", outages::first_boot, "user-data that cannot be fetched is an error, not absent"),
     quick("stateful", claims::stateful, "the manual's three-node group keeps its volumes and addresses"),
     slow("race", claims::race, "nine instances take nine berths, and a tenth names the holders"),
-    slow("stock-offline", failures::stock_image_offline, "a stock image that cannot fetch the agent says so, and recovers"),
+    slow(
+        "stock-offline",
+        failures::stock_image_offline,
+        "a stock image that cannot fetch the agent says so, and recovers",
+    ),
     slow("lost-data", failures::lost_data, "a member without its data holds, and never founds a second cluster"),
     slow("sick-worker", failures::sick_worker, "a worker that fails with no stack waiting has itself replaced"),
     slow("rough-weather", rough_weather::run, "three Elastic IP members boot through throttling and lost replies"),
