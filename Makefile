@@ -42,7 +42,7 @@ build:
 ready: tools
 	$(AS_ROOT) tests/lab/setup.sh & setup=$$!; cargo build --locked --workspace; built=$$?; wait $$setup && exit $$built
 
-PACKAGES := build-essential e2fsprogs git shellcheck
+PACKAGES := build-essential e2fsprogs fdisk git shellcheck
 
 tools:
 	@command -v cargo >/dev/null || { echo "cargo is not on the PATH. Install Rust, and run make without sudo." >&2; exit 1; }

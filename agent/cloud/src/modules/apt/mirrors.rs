@@ -1,4 +1,4 @@
-//! Which mirrors apt uses: the config's, else the image's, else the distribution's.
+//! Which mirrors apt uses: the config's, else those of the image's cloud.cfg, else those already in use.
 
 use super::sources::Key;
 use crate::{
@@ -6,6 +6,9 @@ use crate::{
     field::{Field, Result},
     system::Machine,
 };
+
+/// In a plan, and on an image with no sources at all.
+const UNKNOWN_MIRROR: &str = "http://mirror-of-the-image.invalid";
 
 #[derive(Default)]
 pub struct Mirror {
@@ -35,11 +38,12 @@ impl Candidates {
 }
 
 /// A primary mirror that was asked for serves security updates too, unless another is named for them.
-pub fn choose([primary, security]: [&Mirror; 2], machine: &dyn Machine) -> [String; 2] {
+pub fn choose([primary, security]: [&Mirror; 2], distro: &str, machine: &dyn Machine) -> [String; 2] {
     let given = primary.given.choose(machine);
     let for_security = security.given.choose(machine).or(given.clone());
-    [(given, primary), (for_security, security)]
-        .map(|(given, mirror)| given.or_else(|| mirror.default.choose(machine)).unwrap_or_default())
+    let [primary_in_use, security_in_use] = in_use(distro, machine);
+    [(given, primary, primary_in_use), (for_security, security, security_in_use)]
+        .map(|(given, mirror, in_use)| given.or_else(|| mirror.default.choose(machine)).unwrap_or(in_use))
 }
 
 pub fn read(config: &Field<'_>, apt: &Field<'_>, facts: &Facts) -> Result<[Mirror; 2]> {
@@ -59,10 +63,10 @@ pub fn read(config: &Field<'_>, apt: &Field<'_>, facts: &Facts) -> Result<[Mirro
             None if role == "primary" => candidates(old.clone(), role, facts)?,
             None => Candidates::default(),
         };
-        let mut default = standard(role, architecture, facts);
+        let mut default = Candidates::default();
         if let Some(entry) = &image_mirrors {
             default.search = entry.get("search").get(role).texts()?.iter().map(|url| locate(url, facts)).collect();
-            default.otherwise = entry.get("failsafe").get(role).text()?.map(String::from).or(default.otherwise);
+            default.otherwise = entry.get("failsafe").get(role).text()?.map(String::from);
         }
         let is_given = given.otherwise.is_some() || !given.search.is_empty();
         Ok(Mirror { is_given, key: entry.as_ref().map(Key::read).transpose()?.flatten(), given, default })
@@ -102,17 +106,20 @@ fn candidates([uri, search, search_dns]: [Field<'_>; 3], role: &str, facts: &Fac
     Ok(Candidates { search, otherwise: None })
 }
 
-fn standard(role: &str, architecture: &str, facts: &Facts) -> Candidates {
-    let (regional, global) = match (facts.distro.name.as_str(), role, architecture) {
-        ("debian", "primary", _) => (None, "https://deb.debian.org/debian"),
-        ("debian", ..) => (None, "https://deb.debian.org/debian-security"),
-        (_, "primary", "amd64") => (Some("archive.ubuntu.com/ubuntu/"), "http://archive.ubuntu.com/ubuntu"),
-        (_, _, "amd64") => (None, "http://security.ubuntu.com/ubuntu"),
-        (_, "primary", _) => (Some("ports.ubuntu.com/ubuntu-ports/"), "http://ports.ubuntu.com/ubuntu-ports"),
-        _ => (None, "http://ports.ubuntu.com/ubuntu-ports"),
-    };
-    let search = regional.map(|rest| format!("http://{}.ec2.{rest}", facts.instance.region()));
-    Candidates { search: search.into_iter().collect(), otherwise: Some(global.into()) }
+/// The primary and security mirrors that the image's own sources name.
+fn in_use(distro: &str, machine: &dyn Machine) -> [String; 2] {
+    let files = [
+        format!("mirrors/{distro}.list"),
+        format!("mirrors/{distro}-security.list"),
+        format!("sources.list.d/{distro}.sources"),
+        "sources.list".to_owned(),
+    ];
+    let texts: Vec<_> = files.iter().filter_map(|file| machine.text(&format!("/etc/apt/{file}"))).collect();
+    let lines = texts.iter().flat_map(|text| text.lines()).filter(|line| !line.trim_start().starts_with('#'));
+    let is_url = |word: &&str| word.starts_with("http://") || word.starts_with("https://");
+    let urls: Vec<_> = lines.flat_map(str::split_whitespace).filter(is_url).collect();
+    let primary = urls.iter().find(|url| !url.contains("security")).unwrap_or(&UNKNOWN_MIRROR);
+    [primary, urls.iter().find(|url| url.contains("security")).unwrap_or(primary)].map(ToString::to_string)
 }
 
 fn locate(url: &str, facts: &Facts) -> String {

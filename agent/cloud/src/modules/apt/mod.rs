@@ -136,7 +136,7 @@ fn write(
     distro: &Distro,
     machine: &dyn Machine,
 ) -> Result<Vec<Op>, String> {
-    let (Distro { name, release, .. }, [primary, security]) = (distro, mirrors::choose(mirrors, machine));
+    let (Distro { name, release, .. }, [primary, security]) = (distro, mirrors::choose(mirrors, &distro.name, machine));
     let mut variables = json!({"RELEASE": release, "MIRROR": primary, "PRIMARY": primary, "SECURITY": security});
     let mut ops = Vec::new();
     match archive {

@@ -6,6 +6,10 @@ use crate::{
 
 const KEY: &str = r#""-----BEGIN PGP PUBLIC KEY BLOCK-----\nVersion: 1\n\na2V5\ncmluZw==\n=AbCd\n-----END PGP PUBLIC KEY BLOCK-----""#;
 
+const IN_USE: &str = "# deb http://old/debian trixie main
+deb https://deb.mirror.lan/debian-security trixie-security main
+deb [arch=amd64] https://deb.mirror.lan/debian trixie main";
+
 fn settings(planned: &Planned, path: &str) -> Vec<String> {
     let text = planned.file(path, None).unwrap_or_else(|| panic!("{:?} {:?}", planned.error, planned.ops));
     text.lines().filter(|line| line.starts_with("URIs") || line.starts_with("Suites")).map(String::from).collect()
@@ -17,7 +21,7 @@ fn sources_get_their_lines_and_keys_and_then_a_refresh() {
         "apt: {{sources: {{b.list: {{source: 'deb [signed-by=$KEY_FILE] $MIRROR $RELEASE main', key: {KEY}}}, \
          a: {{source: 'ppa:me/tools', keyid: F00D}}}}}}"
     );
-    let planned = Fake(&[("gpg", "")]).plan(MODULE, "debian", &yaml);
+    let planned = Fake(&[("gpg", ""), (SOURCES_LIST, IN_USE)]).plan(MODULE, "debian", &yaml);
     assert_eq!(
         planned.lines(),
         [
@@ -32,7 +36,7 @@ fn sources_get_their_lines_and_keys_and_then_a_refresh() {
     assert_eq!(planned.file("/etc/apt/cloud-init.gpg.d/b.gpg", None).unwrap(), "keyring");
     assert_eq!(
         planned.file("/etc/apt/sources.list.d/b.list", None).unwrap(),
-        "deb [signed-by=/etc/apt/cloud-init.gpg.d/b.gpg] https://deb.debian.org/debian trixie main\n"
+        "deb [signed-by=/etc/apt/cloud-init.gpg.d/b.gpg] https://deb.mirror.lan/debian trixie main\n"
     );
 }
 
@@ -56,7 +60,7 @@ fn a_search_takes_the_first_mirror_that_resolves_and_disabled_suites_are_left_ou
                 primary: [{arches: [s390x], uri: x}, {arches: [default], search: ['http://a/d', 'http://u@b:81/d']}]}";
     let sources = |hosts| settings(&Fake(hosts).plan(MODULE, "debian", yaml), "/etc/apt/sources.list.d/debian.sources");
     assert_eq!(sources(&[("b", "")]), ["URIs: http://u@b:81/d", "Suites: trixie trixie-updates"]);
-    assert_eq!(sources(&[])[0], "URIs: https://deb.debian.org/debian");
+    assert_eq!(sources(&[(SOURCES_LIST, IN_USE)])[0], "URIs: https://deb.mirror.lan/debian");
 }
 
 #[test]
@@ -74,10 +78,14 @@ fn the_old_keys_and_the_one_line_format_still_work() {
 
 #[test]
 fn mirror_lists_and_debconf_answers_are_written() {
-    let planned = plan(MODULE, "debian", "apt: {generate_mirrorlists: true, debconf_selections: {b: two, a: one}}");
+    let planned = Fake(&[(SOURCES_LIST, IN_USE)]).plan(
+        MODULE,
+        "debian",
+        "apt: {generate_mirrorlists: true, debconf_selections: {b: two, a: one}}",
+    );
     assert!(matches!(&planned.ops[0], Op::Run(program) if program.input.as_deref() == Some(b"one\ntwo\n")));
     let list = planned.file("/etc/apt/mirrors/debian-security.list", None);
-    assert_eq!(list.unwrap(), "https://deb.debian.org/debian-security\n");
+    assert_eq!(list.unwrap(), "https://deb.mirror.lan/debian-security\n");
 }
 
 #[test]
