@@ -58,6 +58,10 @@ pub enum Action {
     },
     /// Formats the disk if that is safe, and fails unless it then has the wanted filesystem.
     PrepareDisk(Disk),
+    Mount {
+        link: String,
+        path: String,
+    },
     GrowFilesystem {
         link: String,
     },

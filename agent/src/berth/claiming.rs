@@ -34,7 +34,7 @@ impl Berth<'_> {
     pub async fn claim_volume(&self, log: &StepLog<'_>, link: &str) -> Result<()> {
         let Self { aws, facts, store, tags, .. } = self;
         // Whether a volume may be formatted is never decided from memory: it may have been elsewhere since.
-        let remembered = store.get().volume.clone().filter(|volume| volume.formatted);
+        let remembered = store.get().volume.clone().filter(|volume| volume.formatted || !self.may_format);
         let attempt = async || {
             // A reboot finds its volume without EC2.
             if let Some(volume) = &remembered

@@ -1,14 +1,18 @@
 //! Gets a disk ready to mount, without ever writing to one that holds something else.
 
+use std::{fs, os::unix::fs::MetadataExt};
+
 use berth_plan::{
     decide::disk::{History, Preparation, prepare},
     step::{Disk, DiskOrigin},
+    unit,
 };
+use berth_shared::spec::UnitCommand;
 
 use super::Berth;
 use crate::{
     boot::progress::StepLog,
-    host::{block, files, programs},
+    host::{block, files, programs, systemd::Systemd},
     problem::{Context, Pace, Problem, Result},
 };
 
@@ -26,7 +30,10 @@ impl Berth<'_> {
             Preparation::Use => "already formatted",
             Preparation::Format => {
                 store.update(|state| state.formatting.insert(name.clone()))?;
-                block::format(disk).await.context(name)?;
+                let made = block::format(disk).await;
+                // Also after a failure: what the operator then puts on the disk by hand must not look half-made.
+                store.update(|state| state.formatting.remove(name))?;
+                made.context(name)?;
                 "formatted"
             }
             Preparation::Refuse(reason) => {
@@ -46,6 +53,16 @@ impl Berth<'_> {
     }
 }
 
+/// Starting the unit does nothing if another disk is mounted there already, so the result is checked.
+pub async fn mount(systemd: &Systemd, link: &str, path: &str) -> Result<()> {
+    systemd.run(UnitCommand::Start, &unit::mount_name(path)).await?;
+    if fs::metadata(path).context(path)?.dev() == fs::metadata(link).context(link)?.rdev() {
+        return Ok(());
+    }
+    Err(Problem::fatal(format!("another filesystem is mounted at {path}"))
+        .remedy("choose another folder, or take that one out of fstab"))
+}
+
 pub async fn find(log: &StepLog<'_>, device: &str, link: &str) -> Result<()> {
     log.waiting(&Problem::waiting(format!("no disk is mapped as {device}")).remedy("replace the instance"));
     let found = block::wait_for(|devices| devices.mapped(device)).await?;
@@ -55,7 +72,7 @@ pub async fn find(log: &StepLog<'_>, device: &str, link: &str) -> Result<()> {
 
 /// A volume that has been made larger. The member works without the extra room, so this cannot fail a boot.
 pub async fn grow(log: &StepLog<'_>, link: &str) -> Result<()> {
-    if let Err(problem) = programs::run("resize2fs", [std::fs::canonicalize(link)?]).await {
+    if let Err(problem) = programs::run("resize2fs", [fs::canonicalize(link)?]).await {
         log.note(format!("not grown: {}", problem.cause.replace('\n', " ")));
     }
     Ok(())

@@ -18,4 +18,6 @@ pub struct Berth<'a> {
     pub store: &'a Store,
     /// Any volume in this zone that has all of these may be taken.
     pub tags: Vec<(&'a str, &'a str)>,
+    /// False for a volume that is only attached.
+    pub may_format: bool,
 }

@@ -7,10 +7,10 @@ use berth_plan::{
     facts::Facts,
     paths,
 };
-use berth_shared::{report::Failure, spec::UnitCommand, versioned::Versioned};
+use berth_shared::{report::Failure, versioned::Versioned};
 use tokio::time::Instant;
 
-use super::Berth;
+use super::{Berth, disks};
 use crate::{
     aws::{Aws, cloudformation::Signal, imds::Imds},
     boot::{
@@ -92,7 +92,7 @@ impl Claimant {
     async fn take(&self, request: &Request) -> Result<(), Failure> {
         let Self { aws, imds, facts, store, progress, .. } = self;
         let tags = request.tags.iter().map(|(key, value)| (key.as_str(), value.as_str())).collect();
-        let berth = Berth { aws, imds, facts, store, tags };
+        let berth = Berth { aws, imds, facts, store, tags, may_format: request.mount.is_some() };
         let deadline = deadline(request.timeout_seconds);
 
         let log = progress.add("claim volume");
@@ -133,7 +133,7 @@ async fn present(log: &StepLog<'_>, berth: &Berth<'_>, request: &Request) -> Res
         systemd.enable(claim::TARGET, false).await?;
     }
     if let Some(path) = &request.mount {
-        systemd.run(UnitCommand::Start, &berth_plan::unit::mount_name(path)).await?;
+        disks::mount(&systemd, &Request::link(), path).await?;
     }
 
     let volume = berth.volume()?;

@@ -37,7 +37,7 @@ impl<'a> Node<'a> {
         let Instance { aws, imds, facts, store, launch, .. } = instance;
         // By the cluster's id, so that what an earlier cluster of this name left behind is never taken.
         let tags = vec![(tags::CLUSTER_ID, spec.cluster_id.as_str()), (tags::GROUP, launch.group.as_str())];
-        let berth = Berth { aws, imds, facts, store, tags };
+        let berth = Berth { aws, imds, facts, store, tags, may_format: true };
         Ok(Self { instance, spec, berth, systemd: Systemd::connect().await?, secrets: OnceCell::new() })
     }
 
@@ -55,6 +55,7 @@ impl<'a> Node<'a> {
             Action::ClaimAddress(kind) => self.berth.claim_address(log, *kind).await,
             Action::FindDisk { device, link } => disks::find(log, device, link).await,
             Action::PrepareDisk(disk) => self.berth.prepare_disk(log, disk).await,
+            Action::Mount { link, path } => disks::mount(&self.systemd, link, path).await,
             Action::GrowFilesystem { link } => disks::grow(log, link).await,
 
             Action::ReloadUnits { enable } => self.reload_units(enable).await,

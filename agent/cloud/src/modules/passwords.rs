@@ -36,22 +36,26 @@ impl fmt::Display for SetPassword {
 
 fn plan(config: &Field<'_>, facts: &Facts) -> Result<Vec<Op>> {
     let (chpasswd, single) = (config.get("chpasswd").map()?, config.get("password"));
-    let mut passwords = chpasswd.get("users").items()?.iter().map(entry).collect::<Result<Vec<_>>>()?;
+    // One faulty entry must not leave the other passwords, or sshd, as they were.
+    let mut passwords: Vec<_> =
+        chpasswd.get("users").one_or_more().iter().filter(|item| item.value().is_some()).map(entry).collect();
     let list = chpasswd.get("list");
     list.deprecated("chpasswd.users");
     for line in list.texts()?.iter().flat_map(|text| text.lines()).filter(|line| !line.trim().is_empty()) {
-        let (user, text) = line.split_once(':').ok_or_else(|| list.error("has a line that is not NAME:PASSWORD"))?;
-        passwords.push((users::checked(user, &list)?, guess(text)));
+        let pair = line.split_once(':').ok_or_else(|| list.error("has a line that is not NAME:PASSWORD"));
+        passwords.push(pair.and_then(|(user, text)| Ok((users::checked(user, &list)?, guess(text)))));
     }
-    if let Some(text) = users::secret(&single)?.filter(|text| !text.is_empty() && passwords.is_empty()) {
-        match roster::default_name(config, facts)? {
-            Some(user) => passwords.push((user, guess(&text))),
+    match users::secret(&single) {
+        Ok(Some(text)) if !text.is_empty() && passwords.is_empty() => match roster::default_name(config, facts)? {
+            Some(user) => passwords.push(Ok((user, guess(&text)))),
             None => single.warn("is for the default user, and there is none"),
-        }
+        },
+        Ok(_) => {}
+        Err(fault) => passwords.push(Err(fault)),
     }
     let expire = chpasswd.get("expire").flag(true);
-    let mut ops: Vec<_> =
-        passwords.into_iter().map(|(user, password)| Op::Password(SetPassword { user, password, expire })).collect();
+    let set = |(user, password)| Op::Password(SetPassword { user, password, expire });
+    let mut ops: Vec<_> = passwords.into_iter().map(|entry| entry.map_or_else(Op::Fail, set)).collect();
     ops.extend(ssh_pwauth(&config.get("ssh_pwauth")));
     Ok(if ops.is_empty() { ops } else { vec![Op::Each(ops)] })
 }
@@ -109,5 +113,14 @@ mod tests {
         let lines = ["set the password of ubuntu; expire it", "set sshd's PasswordAuthentication to yes"];
         assert_eq!(plan(MODULE, "ubuntu", "{password: x, ssh_pwauth: true}").lines(), lines);
         assert!(plan(MODULE, "ubuntu", "ssh_pwauth: unchanged").ops.is_empty());
+    }
+
+    #[test]
+    fn a_faulty_entry_costs_only_itself() {
+        let yaml =
+            "{ssh_pwauth: false, chpasswd: {users: [{name: a, type: random}, {name: b, password: x, type: text}]}}";
+        let lines = plan(MODULE, "debian", yaml).lines();
+        assert!(lines[0].starts_with("fail: ") && lines[0].contains("users[0].type"), "{lines:?}");
+        assert_eq!(lines[1..], ["set the password of b; expire it", "set sshd's PasswordAuthentication to no"]);
     }
 }

@@ -45,7 +45,7 @@ pub fn plan(host: &mut Host<'_>, member: &Etcd) -> Result<(), PlanError> {
         Disk { link: link.clone(), filesystem: FILESYSTEM, label: Some(LABEL.into()), origin: DiskOrigin::Berth };
     let before_disk = if is_barrier { addressed } else { cleared };
     let formatted = host.plan.add("prepare volume", &[before_disk], Action::PrepareDisk(disk));
-    let mounted = host.mount(ETCD_MOUNT, &[formatted, prepared.units_loaded]);
+    let mounted = host.mount(&link, ETCD_MOUNT, &[formatted, prepared.units_loaded]);
 
     let issue = Action::IssueCertificates(vec![certificate(host)]);
     let issued = host.plan.add("issue certificates", &[unsealed, addressed], issue);

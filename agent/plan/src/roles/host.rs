@@ -113,8 +113,8 @@ impl<'a> Host<'a> {
         self.plan.add(format!("{program} healthy"), &[started], action)
     }
 
-    pub fn mount(&mut self, path: &str, needs: &[StepId]) -> StepId {
-        self.plan.add(format!("mount {path}"), needs, Action::Start(unit::mount_name(path)))
+    pub fn mount(&mut self, link: &str, path: &str, needs: &[StepId]) -> StepId {
+        self.plan.add(format!("mount {path}"), needs, Action::Mount { link: link.into(), path: path.into() })
     }
 
     fn mount_volumes(&mut self, programs_found: StepId, units_loaded: StepId) {
@@ -134,7 +134,7 @@ impl<'a> Host<'a> {
             ready.push(self.plan.add(name, &[programs_found, found], Action::PrepareDisk(disk)));
         }
         for mount in mounts {
-            let mounted = self.mount(&mount.path, &ready);
+            let mounted = self.mount(&link(mount), &mount.path, &ready);
             self.prepared.push(mounted);
         }
     }

@@ -80,6 +80,12 @@ pub fn stateful() -> Result<Outcome> {
     lab.shell(&again.holder, &format!("busybox ping -c 1 -W 5 {}", b.address))?;
     lab.shell(&b.holder, "cloud-init status --wait && berth-agent status --wait")?;
     lab.clear_faults()?;
+
+    step("a folder that has another filesystem on it is not taken for the berth");
+    let script =
+        "mount -t tmpfs other /mnt; berth-agent claim --tag app=store --address eni --mount /mnt 2>&1 && exit 1; true";
+    let refusal = lab.shell(&b.holder, script)?;
+    ensure!(refusal.contains("another filesystem is mounted at /mnt"), "{refusal}");
     no_command_runs_after_a_failed_claim(&lab)?;
     Ok(Outcome::Passed)
 }

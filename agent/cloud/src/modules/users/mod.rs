@@ -210,7 +210,13 @@ fn account(entry: &Entry<'_>, declared_groups: &[String], facts: &Facts) -> Resu
         && (groups.contains(&name) || declared_groups.contains(&name));
     let (hash, text) = (secret(&entry.get("hashed_passwd"))?, secret(&entry.get("plain_text_passwd"))?);
     let (first_hash, password) = (secret(&entry.get("passwd"))?, hash.map(Password::Hash).or(text.map(Password::Text)));
-    let is_locked = entry.get("lock_passwd").flag(!(facts.container_linux && first_hash.is_some()));
+    let lock = entry.get("lock_passwd");
+    let is_locked = if lock.value().is_some_and(|value| value.boolean().is_none()) {
+        lock.warn("is neither true nor false, so the password is locked");
+        true
+    } else {
+        lock.flag(!(facts.container_linux && first_hash.is_some()))
+    };
     for key in ["ssh_import_id", "snapuser", "coreos_ssh_import_github", "coreos_ssh_import_url"] {
         entry.get(key).unsupported();
     }

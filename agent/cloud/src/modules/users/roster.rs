@@ -108,11 +108,10 @@ fn listed<'a>(users: &Field<'a>) -> Result<Vec<Entry<'a>>> {
         return Ok(entries);
     }
     for item in users.one_or_more() {
-        if item.is_map() {
-            add(&mut entries, item.get("name").text_or(DEFAULT)?, &item);
-        } else {
-            names(&item)?.iter().for_each(|name| add(&mut entries, name, &item));
-        }
+        let named =
+            if item.is_map() { item.get("name").text_or(DEFAULT).map(|name| vec![name.into()]) } else { names(&item) };
+        // An empty name fails when its account is planned, and takes no other account with it.
+        named.unwrap_or_else(|_| vec![String::new()]).iter().for_each(|name| add(&mut entries, name, &item));
     }
     Ok(entries)
 }

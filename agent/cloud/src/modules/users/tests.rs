@@ -60,3 +60,22 @@ fn doas_rules_must_be_the_users_own() {
     let other = doas("permit bob as ann");
     assert_eq!((other.file("/etc/doas.conf", None), other.notices.len()), (None, 1));
 }
+
+#[test]
+fn a_user_with_no_readable_name_costs_only_itself() {
+    for faulty in ["{name: [bob]}", "[{name: bob}]"] {
+        let planned = plan(MODULE, "debian", &format!("users: [default, {{name: alice}}, {faulty}]"));
+        let lines = planned.lines().join("\n");
+        assert!(lines.contains("alice") && lines.contains("debian"), "{lines}");
+        assert!(lines.contains("fail: ") && lines.contains("users[2]"), "{lines}");
+    }
+}
+
+#[test]
+fn a_mistyped_lock_leaves_the_password_locked() {
+    let lines = |lock| {
+        plan(MODULE, "debian", &format!("users: [{{name: bob, plain_text_passwd: x, lock_passwd: {lock}}}]")).lines()
+    };
+    assert_eq!(lines("ture"), lines("true"));
+    assert_ne!(lines("ture"), lines("false"));
+}
