@@ -54,8 +54,13 @@ pub fn later_boots() -> Result<Outcome> {
     ends(&lab, &node, 0, "boot first")?;
     let requests = lab.list("requests")?;
     ensure!(requests.iter().all(|request| request["path"] == "/config"), "the proxy saw {requests:?}");
-    let boot = lab.shell(&node, "systemctl show --property=ExecMainCode,ExecMainStatus berth-boot; ls /run/berth")?;
-    ensure!(boot.contains("ExecMainCode=1\nExecMainStatus=0") && !boot.contains("report"), "berth-boot: {boot}");
+    let script =
+        "timeout 60 berth-agent status --wait; systemctl show --property=ExecMainCode,ExecMainStatus berth-boot";
+    let boot = lab.shell(&node, script)?;
+    ensure!(
+        boot.contains("ExecMainCode=1\nExecMainStatus=0") && boot.contains("no cluster node"),
+        "berth-boot: {boot}"
+    );
 
     // BOOT-1
     step("reboot with the metadata service and the include's server down");
