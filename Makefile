@@ -72,8 +72,8 @@ dist-test: ready
 
 # A test fails when these two are stale.
 docs: build
-	$(BIN)/berth schema > docs/cluster.schema.json
-	$(BIN)/berth schema --markdown > docs/reference.md
+	$(BIN)/berth schema > docs/reference/cluster.schema.json
+	$(BIN)/berth schema --markdown > docs/reference/keys.md
 
 # Its own target folder, so that it can run beside a build.
 lint: tools

@@ -1,4 +1,4 @@
-# An encrypted AMI with berth-agent in cloud-init's place. docs/images.md says how to build it.
+# An encrypted AMI with berth-agent in cloud-init's place. docs/reference/images.md says how to build it.
 
 packer {
   required_plugins {

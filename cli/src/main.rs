@@ -56,7 +56,7 @@ mod tests {
 
     #[test]
     fn the_manual_names_every_command_and_option() {
-        let manual = include_str!("../../docs/commands.md");
+        let manual = include_str!("../../docs/reference/commands.md");
         for command in Cli::command().get_subcommands() {
             let is_its_heading = |line: &str| line.split(' ').take(3).eq(["##", "berth", command.get_name()]);
             assert!(manual.lines().any(is_its_heading), "{}", command.get_name());

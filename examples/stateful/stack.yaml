@@ -1,4 +1,4 @@
-# Three instances, each with a volume and a private address that outlive it. See docs/claim.md.
+# Three instances, each with a volume and a private address that outlive it. See docs/reference/claim.md.
 AWSTemplateFormatVersion: "2010-09-09"
 
 Parameters:

@@ -1,4 +1,4 @@
-//! Real nodes and a simulated AWS on one Linux machine. See `docs/lab.md`.
+//! Real nodes and a simulated AWS on one Linux machine. See `docs/testing/lab.md`.
 
 mod account;
 mod args;

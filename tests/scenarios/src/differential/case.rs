@@ -73,7 +73,7 @@ pub enum Disk {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Deliberate {
-    /// Words of docs/cloud-config.md that list this difference.
+    /// Words of docs/reference/cloud-config.md that list this difference.
     #[cfg_attr(not(test), expect(dead_code, reason = "a test looks for them"))]
     pub manual: String,
     pub boots: Vec<Boot>,
@@ -128,7 +128,8 @@ mod tests {
 
     #[test]
     fn the_manual_lists_every_deliberate_difference() {
-        let manual = fs::read_to_string(repository("docs/cloud-config.md")).unwrap();
+        let pages = ["docs/reference/cloud-config.md", "docs/testing/cloud-init.md"];
+        let manual = pages.map(|page| fs::read_to_string(repository(page)).unwrap()).concat();
         let manual = manual.split_whitespace().collect::<Vec<_>>().join(" ");
         for case in Case::all().unwrap() {
             for Deliberate { manual: words, .. } in &case.deliberate {

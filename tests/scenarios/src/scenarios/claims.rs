@@ -49,7 +49,8 @@ pub fn stateful() -> Result<Outcome> {
     let (lab, parameters) = account("stateful")?;
     let template = example()?;
     let user_data = template.pointer(USER_DATA).and_then(Value::as_str).context("no user-data")?;
-    ensure!(fs::read_to_string(repository("docs/claim.md"))?.contains(user_data), "the manual shows other user-data");
+    let manual = fs::read_to_string(repository("docs/reference/claim.md"))?;
+    ensure!(manual.contains(user_data), "the manual shows other user-data");
     ensure!(template.pointer(POLICY) == Some(&policy("eni")?), "the policy is not what iam-policy prints");
     lab.client(&tool("cfn-lint")).arg(repository(EXAMPLE)).text()?;
 
