@@ -8,7 +8,7 @@ SCENARIOS = $(AS_ROOT) $(BIN)/berth-scenarios
 # Passed through the environment, so that a path may hold any character.
 export BINARIES FILE NAME
 
-.PHONY: release release-aarch64 dist dist-test demo demo-down test test-slow scenario bench docs lint build ready notice-demo notice-test tools
+.PHONY: release release-aarch64 dist dist-test demo demo-down test test-slow test-aws scenario bench docs lint build ready notice-demo notice-test tools
 .NOTPARALLEL:
 
 demo: notice-demo ready
@@ -25,6 +25,12 @@ test: notice-test ready
 
 test-slow: ready
 	$(SCENARIOS) suite --slow
+
+# Spends money. Its first line refuses, before any build, unless BILL_ACCOUNT and REGION are given.
+test-aws:
+	@tests/aws/smoke.sh notice
+	$(if $(value BINARIES),,$(MAKE) release)
+	BINARIES="$${BINARIES:-$(RELEASE_BIN)}" tests/aws/smoke.sh run
 
 scenario: ready
 	$(SCENARIOS) run $$NAME
