@@ -8,7 +8,7 @@ SCENARIOS = $(AS_ROOT) $(BIN)/berth-scenarios
 # Passed through the environment, so that a path may hold any character.
 export BINARIES FILE NAME
 
-.PHONY: release release-aarch64 dist dist-test demo demo-down test test-slow test-aws scenario bench docs lint build ready notice-demo notice-test tools
+.PHONY: release release-aarch64 dist dist-test demo demo-down test test-slow test-aws soak planted fuzz scenario bench docs lint build ready notice-demo notice-test tools
 .NOTPARALLEL:
 
 demo: notice-demo ready
@@ -31,6 +31,17 @@ test-aws:
 	@tests/aws/smoke.sh notice
 	$(if $(value BINARIES),,$(MAKE) release)
 	BINARIES="$${BINARIES:-$(RELEASE_BIN)}" tests/aws/smoke.sh run
+
+# Each simulation runs this many seeds.
+SEEDS ?= 100000
+soak: tools
+	BERTH_SEEDS=$(SEEDS) cargo test --locked --workspace --bins under_faults_$(NAME) -- --test-threads=1
+
+planted: tools build
+	$(BIN)/berth-scenarios plant $$NAME
+
+fuzz: tools
+	tests/fuzz/run.sh $(TARGET_DIR)/fuzz $${NAME:-cluster user-data records}
 
 scenario: ready
 	$(SCENARIOS) run $$NAME
@@ -84,6 +95,7 @@ docs: build
 # Its own target folder, so that it can run beside a build.
 lint: tools
 	cargo fmt --all --check
+	cargo fmt --check --manifest-path tests/fuzz/Cargo.toml
 	git ls-files -z '*.sh' .ci/run 'packaging/deb/p*' tests/lab/image/init tests/lab/image/udevadm tests/lab/image/lsblk | xargs -0 shellcheck
 	cargo clippy --locked --workspace --all-targets --target-dir $(TARGET_DIR)/clippy -- -D warnings
 

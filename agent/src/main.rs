@@ -8,10 +8,15 @@ mod commands;
 mod host;
 mod identity;
 mod image;
+#[cfg(test)]
+mod manual;
+mod member;
 mod problem;
 #[cfg(test)]
 mod simulation;
 mod steps;
+#[cfg(test)]
+mod tests;
 mod watch;
 
 use std::{

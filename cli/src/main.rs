@@ -1,22 +1,25 @@
 //! `berth`: Kubernetes clusters on EC2 from one YAML file.
+//!
+//! [`commands`] read the cluster folder through [`local`], look at the cluster through [`deployed`] and change it
+//! through [`deploy`]. Those two call [`aws`], and leave their judgments to [`decide`].
 
-mod agent_binary;
 mod aws;
-mod cache;
+mod clock;
 mod commands;
 mod decide;
 mod deploy;
 mod deployed;
 mod doctor;
-mod download;
 mod error;
-mod files;
-mod folder;
-mod mailbox;
-mod progress;
-mod reports;
-mod source;
+#[cfg(test)]
+mod formats;
+mod local;
+#[cfg(test)]
+mod manual;
+#[cfg(test)]
+mod simulation;
 mod terminal;
+mod text;
 
 use std::process::ExitCode;
 
@@ -46,23 +49,4 @@ fn main() -> ExitCode {
 
 fn run(cli: Cli) -> anyhow::Result<()> {
     tokio::runtime::Runtime::new()?.block_on(Box::pin(cli.command.run()))
-}
-
-#[cfg(test)]
-mod tests {
-    use clap::CommandFactory;
-
-    use super::*;
-
-    #[test]
-    fn the_manual_names_every_command_and_option() {
-        let manual = include_str!("../../docs/reference/commands.md");
-        for command in Cli::command().get_subcommands() {
-            let is_its_heading = |line: &str| line.split(' ').take(3).eq(["##", "berth", command.get_name()]);
-            assert!(manual.lines().any(is_its_heading), "{}", command.get_name());
-            for option in command.get_arguments().filter_map(|argument| argument.get_long()) {
-                assert!(manual.contains(&format!("--{option}")), "--{option}");
-            }
-        }
-    }
 }

@@ -149,8 +149,9 @@ impl Layout {
 mod tests {
     use super::*;
 
+    // ETCD-2
     #[test]
-    fn stray_slashes_in_the_directory_do_not_reach_the_keys() {
+    fn a_key_has_the_cluster_s_id_and_no_stray_slash() {
         assert_eq!(Layout::new("", "demo", "1f").etcd_record(), "demo/1f/etcd/record.json");
         assert_eq!(Layout::new("/a//b/", "demo", "1f").report("pool-a", "i-1"), "a/b/demo/1f/reports/pool-a/i-1.json");
     }

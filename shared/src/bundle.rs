@@ -35,7 +35,7 @@ pub fn unpack(bundle: &[u8], expected: &Digest) -> Result<NodeSpec, BundleError>
     if found != *expected {
         return Err(BundleError::Changed { expected: *expected, found });
     }
-    Ok(NodeSpec::from_json(&gunzip(bundle, MAX_BYTES).map_err(BundleError::Gzip)?)?)
+    Ok(NodeSpec::from_json_whole(&gunzip(bundle, MAX_BYTES).map_err(BundleError::Gzip)?)?)
 }
 
 #[cfg(test)]

@@ -21,9 +21,9 @@ impl Digest {
         hasher.finish()
     }
 
-    pub fn of_reader(mut reader: impl io::Read) -> io::Result<Self> {
+    pub fn of_reader(reader: impl io::Read) -> io::Result<Self> {
         let mut hasher = Hasher::default();
-        io::copy(&mut reader, &mut hasher)?;
+        io::copy(&mut io::BufReader::with_capacity(1 << 18, reader), &mut hasher)?;
         Ok(hasher.finish())
     }
 }

@@ -137,6 +137,9 @@ pub struct Settings {
     pub quota_bytes: Option<u64>,
     pub compaction_hours: Option<u32>,
     pub snapshots: Policy,
+    /// From 3.7 on, etcd knows no flag by its experimental name.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_only_stable_flags: bool,
 }
 
 /// What a running member says of itself.

@@ -23,3 +23,4 @@ pub mod spec;
 pub mod tags;
 pub mod user_data;
 pub mod versioned;
+pub mod yaml;

@@ -26,9 +26,6 @@ pub const BOOTSTRAP_TOKEN: &str = "bootstrap.token";
 /// The API server's token file: lines of `token,user,uid[,"groups"]`.
 pub const STATIC_TOKENS: &str = "tokens.csv";
 
-pub const CONTEXT_CLUSTER: &str = "cluster";
-pub const CONTEXT_ROLE: &str = "role";
-
 const MAX_ASSET_BYTES: usize = 8 << 20;
 
 #[derive(Debug, thiserror::Error)]
@@ -51,7 +48,7 @@ pub struct Scope<'a> {
 impl Scope<'_> {
     /// The KMS encryption context, which IAM tests to keep each role to its own key.
     pub fn encryption_context(&self) -> [(&'static str, String); 2] {
-        [(CONTEXT_CLUSTER, self.cluster_id.to_owned()), (CONTEXT_ROLE, self.role.to_string())]
+        [("cluster", self.cluster_id.to_owned()), ("role", self.role.to_string())]
     }
 
     fn associated_data(&self, name: &str) -> Vec<u8> {

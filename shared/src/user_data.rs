@@ -210,7 +210,7 @@ impl Launch {
     /// Unknown keys are passed over: an older agent must get far enough to hand over to the pinned one.
     pub fn parse(user_data: &[u8]) -> Result<Self, LaunchError> {
         let text = String::from_utf8_lossy(user_data);
-        let lines = text.lines().skip_while(|line| !line.ends_with("<<'BERTH_LAUNCH'")).skip(1);
+        let lines = text.lines().skip_while(|line| !line.ends_with("<<'BERTH_LAUNCH'")).skip(1).take(MAX_BYTES);
         let block: BTreeMap<_, _> =
             lines.take_while(|line| *line != "BERTH_LAUNCH").filter_map(|line| line.split_once('=')).collect();
         match *block.get("version").ok_or(LaunchError::Foreign)? {

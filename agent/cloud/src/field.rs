@@ -8,8 +8,12 @@ use std::{
 
 use crate::{
     read::{Notice, Severity},
+    report::nearest,
     value::{Place, Value},
 };
+
+/// Finding one is slow, and nobody reads so far.
+const MAX_HINTS: usize = 100;
 
 /// Fails the module. It names the key and the line, and never a value.
 pub type Result<T, E = Notice> = std::result::Result<T, E>;
@@ -41,8 +45,21 @@ impl Ledger {
 pub struct Leftover<'a> {
     pub field: Field<'a>,
     pub key: &'a str,
-    /// The keys that were asked for in the same map.
-    pub siblings: Vec<String>,
+    map: *const Value,
+}
+
+impl Leftover<'_> {
+    /// Suggests the nearest of `more` and the keys that were asked for in the same map.
+    pub fn report(&self, more: &[&str]) {
+        let ledger = self.field.ledger;
+        let hint = {
+            let asked = ledger.asked.borrow();
+            let known = asked.get(&self.map).into_iter().flatten().map(String::as_str).chain(more.iter().copied());
+            let near = (ledger.notices.borrow().len() < MAX_HINTS).then(|| nearest(self.key, known)).flatten();
+            near.map(|near| format!(": did you mean `{near}`?")).unwrap_or_default()
+        };
+        self.field.warn(format!("is not a known key{hint}"));
+    }
 }
 
 /// A place in the config, which may be empty. An absent key and a null read alike, except to [`Self::is_present`].
@@ -200,14 +217,17 @@ impl<'a> Field<'a> {
         else {
             return Vec::new();
         };
-        let asked = self.ledger.asked.borrow().get(&ptr::from_ref(value)).cloned().unwrap_or_default();
-        let mut found: Vec<_> = self.items().unwrap_or_default().iter().flat_map(Self::leftovers).collect();
+        let (all, none) = (self.ledger.asked.borrow(), HashSet::new());
+        let asked = all.get(&ptr::from_ref(value)).unwrap_or(&none);
+        let items = value.list().and_then(|_| self.items().ok()).unwrap_or_default();
+        let mut found: Vec<_> = items.iter().flat_map(Self::leftovers).collect();
+        let map = ptr::from_ref(value);
         for (key, value) in value.entries() {
             let field = self.child(key, Some(value));
             if asked.contains(key) {
                 found.extend(field.leftovers());
             } else {
-                found.push(Leftover { field, key, siblings: asked.iter().cloned().collect() });
+                found.push(Leftover { field, key, map });
             }
         }
         found
@@ -223,7 +243,7 @@ impl<'a> Field<'a> {
     }
 
     fn child(&self, key: &str, value: Option<&'a Value>) -> Self {
-        self.at(if self.path.is_empty() { key.to_owned() } else { format!("{}.{key}", self.path) }, value)
+        self.at(if self.path.is_empty() { key.to_owned() } else { [&self.path, ".", key].concat() }, value)
     }
 
     fn at(&self, path: String, value: Option<&'a Value>) -> Self {

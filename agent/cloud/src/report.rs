@@ -1,9 +1,6 @@
 //! Names each key that no module took.
 
-use crate::{
-    field::{Field, Leftover},
-    modules,
-};
+use crate::{field::Field, modules};
 
 /// cloud-init's top-level keys that berth lacks.
 #[rustfmt::skip]
@@ -24,7 +21,9 @@ const IMAGE_PLUMBING: &[&str] = &[
 ];
 
 pub fn leftovers(config: &Field<'_>) {
-    for Leftover { field, key, mut siblings } in config.leftovers() {
+    let top_keys: Vec<_> = modules::ALL.iter().flat_map(|module| module.keys).chain(UNSUPPORTED).copied().collect();
+    for leftover in config.leftovers() {
+        let (field, key) = (&leftover.field, leftover.key);
         let top = field.path().split(['.', '[']).next().unwrap_or_default();
         let is_top = field.path() == key;
         if field.place().in_image && IMAGE_PLUMBING.contains(&top) {
@@ -36,12 +35,7 @@ pub fn leftovers(config: &Field<'_>) {
             field.unsupported();
             continue;
         }
-        if is_top {
-            siblings
-                .extend(modules::ALL.iter().flat_map(|module| module.keys).chain(UNSUPPORTED).map(|&key| key.into()));
-        }
-        let hint = nearest(key, siblings.iter().map(String::as_str)).map(|near| format!(": did you mean `{near}`?"));
-        field.warn(format!("is not a known key{}", hint.unwrap_or_default()));
+        leftover.report(if is_top { &top_keys } else { &[] });
     }
 }
 

@@ -62,6 +62,11 @@ impl Service {
         self.depends("Wants", unit)
     }
 
+    pub fn starts_beside(mut self, unit: &str) -> Self {
+        self.unit.push(format!("Wants={unit}"));
+        self
+    }
+
     pub fn requires(self, unit: &str) -> Self {
         self.depends("Requires", unit)
     }
@@ -109,8 +114,10 @@ pub fn nfs_mount(server: &str, address: IpAddr, path: &str) -> File {
 }
 
 fn mount_unit(source: &str, path: &str, kind: &str, options: &str) -> File {
+    // At the end of a line, systemd drops a space and joins the next line to a backslash.
+    let guard = if path.ends_with([' ', '\\']) { "/" } else { "" };
     let content = format!(
-        "[Unit]\nDescription=Volume mounted by berth\n\n[Mount]\nWhat={}\nWhere={}\nType={kind}\nOptions={options},nofail\n",
+        "[Unit]\nDescription=Volume mounted by berth\n\n[Mount]\nWhat={}\nWhere={}{guard}\nType={kind}\nOptions={options},nofail\n",
         source.replace('%', "%%"),
         path.replace('%', "%%"),
     );
@@ -182,7 +189,9 @@ mod tests {
         assert_eq!(quote_argument("--a=b,c"), "--a=b,c");
         assert_eq!(quote_argument(r#"--a=100% $HOME "x" \ ;"#), r#""--a=100%% $$HOME \"x\" \\ ;""#);
         assert_eq!(quote_argument("a\nb"), r#""a\x0ab""#);
-        assert!(mount("/d", "/100%", Filesystem::Xfs).content.contains("\nWhere=/100%%\n"));
+        for (path, written) in [("/100%", "/100%%"), ("/a ", "/a /"), (r"/a\", r"/a\/")] {
+            assert!(mount("/d", path, Filesystem::Xfs).content.contains(&format!("\nWhere={written}\n")), "{path}");
+        }
     }
 
     #[test]

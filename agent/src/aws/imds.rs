@@ -41,7 +41,7 @@ impl Imds {
         Self::new(endpoint(|name| env::var(name).ok())?)
     }
 
-    fn new(endpoint: String) -> Result<Self> {
+    pub fn new(endpoint: String) -> Result<Self> {
         // Through a proxy, this instance would take on the proxy's identity.
         let client =
             reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(Duration::from_secs(2)).build()?;

@@ -1,12 +1,10 @@
 //! An instance that EKS's own user-data launched: with a NodeConfig, or with a script that runs `bootstrap.sh`.
 
-use std::{collections::BTreeMap, fs, path::Path, time::Duration};
+use std::{fs, path::Path, time::Duration};
 
 use berth_cloud::{
     eks::{self, DEADLINE_SECONDS, Worker},
-    field,
-    instance_data::InstanceData,
-    read::{self, Sources},
+    field, read,
     value::Value,
 };
 use berth_shared::user_data::Launch;
@@ -44,7 +42,7 @@ pub fn saved_launch(state: &State) -> Result<Launch> {
 fn documents(state: &State) -> Vec<field::Result<Value>> {
     match &state.eks_bootstrap {
         Some(text) => vec![read::node_config("bootstrap.sh", text.as_bytes())],
-        None => node_configs(state.user_data.as_bytes()),
+        None => read::node_configs(state.user_data.as_bytes()),
     }
 }
 
@@ -52,11 +50,6 @@ fn on_disk(state: &State) -> Result<Worker> {
     let mut documents = documents(state);
     documents.extend(drop_ins(Path::new("/"))?);
     worker(&documents, &state.facts.instance_id, state.eks_bootstrap.is_none())
-}
-
-pub fn node_configs(user_data: &[u8]) -> Vec<field::Result<Value>> {
-    let sources = Sources { user_data, image: &[], instance: &InstanceData::default(), included: &BTreeMap::new() };
-    read::read(&sources).node_configs
 }
 
 pub fn drop_ins(root: &Path) -> Result<Vec<field::Result<Value>>> {

@@ -47,6 +47,8 @@ const WATCH_START: Duration = Duration::from_secs(60);
 pub const REPORT_WAIT: Duration = Duration::from_secs(5);
 
 pub async fn run() -> Result<ExitCode> {
+    // If that fails, so does the step `check agent`, which can be reported.
+    resume_with_pinned_agent().ok();
     let lock = lock_file("boot")?;
     lock.try_lock().context("another boot is running").remedy("follow it with `berth-agent status --wait`")?;
     let earlier = files::read_document::<Report>(CURRENT_REPORT).ok().flatten();
@@ -138,7 +140,21 @@ async fn hand_over(instance: &Instance, log: &StepLog<'_>) -> Result<()> {
     if std::env::current_exe().is_ok_and(|this| this == agent) {
         return Err(Problem::fatal(format!("{} has been changed", agent.display())).remedy("replace the instance"));
     }
-    Err(Command::new(&agent).arg("boot").exec()).context(format!("handing over to {}", agent.display()))
+    files::link(paths::AGENT, &agent)?;
+    become_agent(&agent)
+}
+
+/// An image's agent may be older than the pinned one, and must neither read nor rewrite the state that that one keeps.
+fn resume_with_pinned_agent() -> Result<()> {
+    let is_pinned = |agent: &Path| agent.starts_with(paths::AGENTS);
+    match fs::canonicalize(paths::AGENT) {
+        Ok(agent) if is_pinned(&agent) && !is_pinned(&std::env::current_exe()?) => become_agent(&agent),
+        _ => Ok(()),
+    }
+}
+
+fn become_agent(agent: &Path) -> Result<()> {
+    Err(Command::new(agent).arg("boot").exec()).context(format!("handing over to {}", agent.display()))
 }
 
 /// The launch's bundle, if this instance has it already.

@@ -93,6 +93,10 @@ impl Source {
                 };
                 files::write(path, &body, PRIVATE)?;
                 included.insert(include.url, body);
+                // The next reading refuses this much.
+                if included.values().map(Vec::len).sum::<usize>() > read::MAX_BYTES {
+                    break;
+                }
             }
         }
     }
@@ -138,4 +142,14 @@ pub fn distro(root: &Path) -> Result<Distro> {
         Problem::fatal("/etc/os-release names no distribution of the Debian or Red Hat family")
             .remedy("use cloud-init on this image")
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::tests::open::{opens_whole, sample};
+
+    #[test]
+    fn what_the_first_release_stored_opens_whole() {
+        opens_whole::<super::Saved>(&sample("node/berth-metadata.json"));
+    }
 }

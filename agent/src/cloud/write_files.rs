@@ -72,3 +72,13 @@ pub async fn execute(host: &Host, op: &FileOp) -> Result<()> {
 fn must_wait(file: &File, waiting: &[File]) -> Result<bool> {
     Ok(files::ids(&file.owner)?.is_err() || waiting.iter().any(|earlier| earlier.path == file.path))
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::tests::open::{opens_whole, sample};
+
+    #[test]
+    fn what_the_first_release_stored_opens_whole() {
+        opens_whole::<super::Waiting>(&sample("node/berth-waiting.json"));
+    }
+}

@@ -18,12 +18,14 @@ use serde_json::{Value, json};
 use crate::{
     aws::{Aws, eks::EksCluster, imds::Imds},
     boot::{eks, identity, sinks::CURRENT_REPORT},
-    host::{files, systemd::Systemd},
+    host::{
+        files,
+        systemd::{BOOT_SERVICE, Systemd},
+    },
     print,
     problem::{Context, Problem, Result, retry_for},
 };
 
-const BOOT_SERVICE: &str = "berth-boot.service";
 /// As long as a new cluster can take to become active.
 const PATIENCE: Duration = Duration::from_secs(20 * 60);
 
@@ -229,7 +231,7 @@ mod tests {
         );
         let args = args.unwrap();
         let text = format!("{:#}", args.node_config(&args.given_cluster().unwrap(), Some("oom_score = 1".into())));
-        let worker = eks::worker(&eks::node_configs(text.as_bytes()), "i-1", false).unwrap();
+        let worker = eks::worker(&berth_cloud::read::node_configs(text.as_bytes()), "i-1", false).unwrap();
         let node = worker.spec.role.node().unwrap();
         assert_eq!(json!(node.kubelet_config), json!({ "clusterDNS": ["192.0.2.1"], "maxPods": 110 }));
         let settings = json!([node.labels, node.kubelet_flags, node.containerd_config, node.dns_service_ip]);

@@ -3,11 +3,13 @@
 use berth_plan::paths;
 
 use crate::{
-    host::{files, systemd::Systemd},
+    host::{
+        files,
+        systemd::{BOOT_SERVICE, Systemd},
+    },
     problem::Result,
 };
 
-const BOOT_SERVICE: &str = "berth-boot.service";
 const UNITS: [(&str, &str); 2] = [
     (BOOT_SERVICE, include_str!("../../../systemd/berth-boot.service")),
     ("berth-ready.target", include_str!("../../../systemd/berth-ready.target")),

@@ -187,7 +187,7 @@ impl Sources {
 
     /// What a NodeConfig has to report goes with the rest of the user-data's.
     fn eks_launch(&self, user_data: &[u8], facts: &Facts, cloud: &mut CloudPlan) -> Result<Option<Launch>> {
-        let mut documents = eks::node_configs(user_data);
+        let mut documents = read::node_configs(user_data);
         if documents.is_empty() {
             return Ok(None);
         }

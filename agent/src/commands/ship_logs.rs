@@ -84,3 +84,13 @@ pub async fn run(Args { region, group, stream }: Args) -> Result<()> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::tests::open::{opens_whole, sample};
+
+    #[test]
+    fn what_the_first_release_stored_opens_whole() {
+        opens_whole::<super::Position>(&sample("node/journal-position.json"));
+    }
+}

@@ -6,7 +6,7 @@ use berth_plan::{
     step::{Credential, Probe},
 };
 use berth_shared::{
-    etcd::{Status, client_url, peer_url},
+    etcd::{Status, client_url},
     membership::Peer,
     pki::{
         Authority,
@@ -14,28 +14,58 @@ use berth_shared::{
     },
 };
 use reqwest::Method;
-use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::http;
 use crate::problem::{Context, Problem, Result};
 
-pub struct Client {
-    url: String,
+/// The way to etcd's members.
+pub trait Gateway {
+    /// Posts `body`, or without one makes a GET.
+    async fn send(&self, url: &str, body: Option<Value>) -> Result<Value>;
+}
+
+pub struct Https {
     leaf: &'static str,
+}
+
+impl Https {
+    pub const AS_MEMBER: Self = Self { leaf: ETCD_MEMBER };
+}
+
+impl Gateway for Https {
+    async fn send(&self, url: &str, body: Option<Value>) -> Result<Value> {
+        let probe = Probe {
+            url: url.into(),
+            authority: Some(paths::authority(Authority::Etcd)),
+            credential: Credential::Certificate(paths::leaf(self.leaf)),
+        };
+        let reply = match body {
+            Some(body) => http::send(&probe, Method::POST, |request| request.json(&body)).await?,
+            None => http::get(&probe).await?,
+        };
+        serde_json::from_str(&reply).context(url)
+    }
+}
+
+pub struct Client<G = Https> {
+    gateway: G,
+    url: String,
 }
 
 impl Client {
     pub fn local() -> Self {
-        Self::as_member(&client_url("127.0.0.1"))
-    }
-
-    pub fn as_member(url: &str) -> Self {
-        Self { url: url.into(), leaf: ETCD_MEMBER }
+        Self::new(Https::AS_MEMBER, &client_url("127.0.0.1"))
     }
 
     pub fn as_controller(url: &str) -> Self {
-        Self { url: url.into(), leaf: ETCD_CLIENT }
+        Self::new(Https { leaf: ETCD_CLIENT }, url)
+    }
+}
+
+impl<G: Gateway> Client<G> {
+    pub fn new(gateway: G, url: &str) -> Self {
+        Self { gateway, url: url.into() }
     }
 
     /// The first of `clients` to answer a linearizable read.
@@ -48,24 +78,9 @@ impl Client {
         Ok(futures::future::select_ok(reads).await.context("no etcd member serves")?.0)
     }
 
-    pub fn probe(&self, path: &str) -> Probe {
-        Probe {
-            url: format!("{}{path}", self.url),
-            authority: Some(paths::authority(Authority::Etcd)),
-            credential: Credential::Certificate(paths::leaf(self.leaf)),
-        }
-    }
-
-    pub async fn call<T: DeserializeOwned>(&self, path: &str, body: Value) -> Result<T> {
-        let probe = self.probe(path);
-        let reply = http::send(&probe, Method::POST, |request| request.json(&body)).await?;
-        serde_json::from_str(&reply).context(&probe.url)
-    }
-
-    /// As the local member tells its peers. That answers at once, where a new gateway can take another second.
-    pub async fn sees_only_voters() -> bool {
-        let reply = http::get(&Self::as_member(&peer_url("127.0.0.1")).probe("/members")).await;
-        reply.is_ok_and(|members| are_all_voters(&members))
+    /// For a client of a peer URL. That answers at once, where a new gateway can take another second.
+    pub async fn lists_only_voters(&self) -> bool {
+        self.gateway.send(&format!("{}/members", self.url), None).await.is_ok_and(|members| are_all_voters(&members))
     }
 
     /// Needs no quorum.
@@ -103,13 +118,13 @@ impl Client {
 
     /// Returns the lease under which `key` is now held, or `None` if another has it.
     pub async fn lock(&self, key: &str, seconds: u64) -> Result<Option<u64>> {
-        let lease = number(&self.call::<Value>("/v3/lease/grant", json!({ "TTL": seconds })).await?["ID"]);
+        let lease = number(&self.call("/v3/lease/grant", json!({ "TTL": seconds })).await?["ID"]);
         let key = BASE64_STANDARD.encode(key);
         let if_absent = json!({
             "compare": [{ "key": key, "target": "CREATE", "result": "EQUAL", "create_revision": 0 }],
             "success": [{ "request_put": { "key": key, "lease": lease.to_string() } }],
         });
-        if self.call::<Value>("/v3/kv/txn", if_absent).await?["succeeded"] == true {
+        if self.call("/v3/kv/txn", if_absent).await?["succeeded"] == true {
             return Ok(Some(lease));
         }
         self.unlock(lease).await.map(|()| None)
@@ -119,8 +134,12 @@ impl Client {
         self.order("/v3/lease/revoke", json!({ "ID": lease.to_string() })).await
     }
 
+    async fn call(&self, path: &str, body: Value) -> Result<Value> {
+        self.gateway.send(&format!("{}{path}", self.url), Some(body)).await
+    }
+
     async fn order(&self, path: &str, body: Value) -> Result<()> {
-        self.call::<Value>(path, body).await.map(drop)
+        self.call(path, body).await.map(drop)
     }
 }
 
@@ -133,9 +152,8 @@ fn items(value: &Value) -> impl Iterator<Item = &Value> {
     value.as_array().into_iter().flatten()
 }
 
-fn are_all_voters(members: &str) -> bool {
-    let members: Vec<Value> = serde_json::from_str(members).unwrap_or_default();
-    !members.is_empty() && members.iter().all(|member| member["id"].is_number() && member["isLearner"] != true)
+fn are_all_voters(members: &Value) -> bool {
+    members.get(0).is_some() && items(members).all(|member| member["id"].is_number() && member["isLearner"] != true)
 }
 
 fn status(reply: &Value) -> Status {
@@ -170,9 +188,9 @@ mod tests {
 
     #[test]
     fn a_list_with_a_learner_or_that_makes_no_sense_is_not_all_voters() {
-        assert!(are_all_voters(r#"[{"id": 1, "name": "etcd-0"}]"#));
-        for other in [r#"[{"id": 1}, {"id": 2, "isLearner": true}]"#, "[]", "[{}]", "busy"] {
-            assert!(!are_all_voters(other), "{other}");
+        assert!(are_all_voters(&json!([{"id": 1, "name": "etcd-0"}])));
+        for other in [json!([{"id": 1}, {"id": 2, "isLearner": true}]), json!([]), json!([{}]), json!("busy")] {
+            assert!(!are_all_voters(&other), "{other}");
         }
     }
 

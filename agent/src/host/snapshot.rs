@@ -1,4 +1,4 @@
-//! Snapshot files on this machine: saving one from etcd, checking it, and putting its data in place.
+//! Snapshot files on this machine: saving one from etcd, checking it, and making a data folder of it.
 
 use std::{
     fs::{self, DirBuilder, File},
@@ -28,7 +28,7 @@ use crate::{
 /// Left for etcd's log and the journal. etcd does not survive a full disk.
 const SPARE_BYTES: u64 = 256 << 20;
 /// On the data's filesystem, so that a rename can swap the two.
-const STAGE: &str = "/var/lib/etcd/restore";
+pub const STAGE: &str = "/var/lib/etcd/restore";
 
 /// Writes the local member's snapshot to `path`.
 pub async fn save(path: &Path) -> Result<()> {
@@ -79,29 +79,13 @@ pub async fn stage(bucket: &Bucket, layout: &Layout, snapshot: &Snapshot) -> Res
     Ok(path)
 }
 
-pub fn unstage() -> Result<()> {
-    remove_folder(Path::new(STAGE))
-}
-
-/// Builds a data folder beside etcd's own, and swaps the two. Returns where the old one went.
-pub async fn restore(staged: &Path, arguments: Vec<String>, epoch: u64) -> Result<Option<PathBuf>> {
+/// Makes a data folder beside the snapshot, which is on the disk when this returns.
+pub async fn unpack(staged: &Path, arguments: Vec<String>) -> Result<PathBuf> {
     let draft = staged.with_file_name("data");
     let mut command = Command::new(paths::program("etcdutl"));
     command.args(["snapshot", "restore"]).arg(staged).arg("--data-dir").arg(&draft).args(arguments);
     run(&mut command).await.context("etcdutl snapshot restore")?;
-    blocking(move || swap(&draft, Path::new(paths::ETCD_DATA), epoch).context(paths::ETCD_DATA)).await
-}
-
-/// Whatever is in the way is kept, even if it is only what a killed run had put there.
-fn swap(draft: &Path, data: &Path, epoch: u64) -> io::Result<Option<PathBuf>> {
-    nix::unistd::syncfs(File::open(draft)?)?;
-    let mut kept = data.with_file_name(format!("data-before-epoch-{epoch}"));
-    while kept.try_exists()? {
-        kept.as_mut_os_string().push("+");
-    }
-    let moved = files::if_present(files::publish(data, &kept))?;
-    files::publish(draft, data)?;
-    Ok(moved.map(|()| kept))
+    blocking(move || files::flush([&draft]).map(|()| draft)).await
 }
 
 pub fn require_room(folder: &str, bytes: u64) -> Result<()> {
@@ -135,21 +119,6 @@ async fn run(command: &mut Command) -> Result<Vec<u8>> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    // ETCD-1
-    #[test]
-    fn a_swap_that_is_run_again_still_keeps_the_old_data() {
-        let volume = tempfile::tempdir().unwrap();
-        let (draft, data) = (volume.path().join("draft"), volume.path().join("data"));
-        let swapped = |content: &str| {
-            files::write(draft.join("db"), content, files::PRIVATE).unwrap();
-            swap(&draft, &data, 2).unwrap()
-        };
-        assert_eq!(swapped("old"), None);
-        let kept = [swapped("first try"), swapped("restored"), Some(data.clone())];
-        let contents = kept.map(|folder| fs::read_to_string(folder.unwrap().join("db")).unwrap());
-        assert_eq!(contents, ["old", "first try", "restored"]);
-    }
 
     #[test]
     fn a_disk_without_room_is_refused() {

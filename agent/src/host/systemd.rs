@@ -8,6 +8,7 @@ use zbus_systemd::systemd1::{ManagerProxy, ServiceProxy, UnitProxy};
 use super::programs;
 use crate::problem::{Context, Problem, Result};
 
+pub const BOOT_SERVICE: &str = "berth-boot.service";
 const REPLACE: &str = "replace";
 
 pub struct Systemd {
@@ -83,10 +84,23 @@ impl Systemd {
         Ok(self.unit(unit).await?.active_state().await? == "failed")
     }
 
+    pub async fn has_job(&self, unit: &str) -> Result<bool> {
+        Ok(self.unit(unit).await?.job().await?.0 != 0)
+    }
+
+    /// Such a service stays active once it has run, so a second start does nothing.
+    pub async fn remains_after_exit(&self, unit: &str) -> Result<bool> {
+        Ok(unit.ends_with(".service") && self.service(unit).await?.remain_after_exit().await?)
+    }
+
     /// How often systemd has restarted the service after it exited.
     pub async fn restarts(&self, service: &str) -> Result<u32> {
-        let service = ServiceProxy::builder(&self.bus).path(self.path(service).await?);
-        Ok(service.cache_properties(CacheProperties::No).build().await?.n_restarts().await?)
+        Ok(self.service(service).await?.n_restarts().await?)
+    }
+
+    async fn service(&self, unit: &str) -> Result<ServiceProxy<'static>> {
+        let service = ServiceProxy::builder(&self.bus).path(self.path(unit).await?);
+        Ok(service.cache_properties(CacheProperties::No).build().await?)
     }
 
     /// A cache would fetch some hundred properties for the one that is read.

@@ -30,7 +30,7 @@ const PATTERNS: &[(Kind, &[&str])] = &[
     // Not all of /var/lib/cloud: `scripts` and `seed` are baked on purpose.
     (Kind::State, &[
         "/var/lib/berth/*", "/var/lib/cloud/instance", "/var/lib/cloud/instances/*", "/var/lib/cloud/data/*",
-        "/var/lib/cloud/sem/*", "/var/lib/kubelet/*_manager_state", "/etc/aws-environment",
+        "/var/lib/cloud/sem/*", "/var/lib/kubelet/*_manager_state", "/etc/aws-environment", "/opt/berth/bin/berth-agent",
     ]),
     (Kind::Secrets, &[
         "/etc/berth/pki/*", "/etc/berth/proxy.env", "/etc/kubernetes/*.kubeconfig", "/var/lib/kubelet/pki/*",

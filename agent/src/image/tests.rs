@@ -123,6 +123,7 @@ fn clean_removes_what_a_boot_left_and_nothing_else() {
         "/etc/ssh/ssh_host_rsa_key",
         "/var/lib/dbus/machine-id",
         "/var/lib/berth/node.json",
+        "/opt/berth/bin/berth-agent",
         "/var/lib/cloud/instances/i-1/sem/config_ssh",
         "/etc/berth/pki/etcd-member.pem",
         "/etc/netplan/50-cloud-init.yaml",

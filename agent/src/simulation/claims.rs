@@ -1,20 +1,21 @@
 //! A few instances fight over a few berths while everything goes wrong, and then nothing does.
-//!
-//! `BERTH_SEEDS=5000` runs more seeds. `BERTH_SEED=17` replays one, and prints all that happened.
 
-use std::{env, future::poll_fn, pin::pin, task::Poll, time::Duration};
+use std::{future::poll_fn, path::Path, pin::pin, task::Poll, time::Duration};
 
 use berth_plan::claim::{DEFAULT_TIMEOUT_SECONDS, Request};
-use berth_shared::spec::{AddressKind, Filesystem};
+use berth_shared::{
+    spec::{AddressKind, Filesystem},
+    tags,
+};
 use futures::future::join_all;
-use tempfile::TempDir;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use super::{
-    chance,
+    RESTART, chance,
     machine::Process,
     millis, pause,
     region::{Faults, Kind, Region, Surface},
+    seeds::{self, Outcome},
     simulate,
 };
 
@@ -23,12 +24,10 @@ const GROUP: &str = "pool";
 const STORM: Duration = Duration::from_secs(90);
 /// For what the storm has set going to end. Shorter than a claim's timeout, so that no claim may need a second run.
 const RECOVERY: Duration = Duration::from_secs(150);
-/// As the units' `RestartSec`.
-const RESTART: Duration = Duration::from_secs(10);
 
 struct Pool<'a> {
     region: Region,
-    folder: &'a TempDir,
+    folder: &'a Path,
     request: Request,
     calm_at: Instant,
 }
@@ -75,7 +74,7 @@ impl Pool<'_> {
                     process.serve();
                     return std::future::pending().await;
                 }
-                Some(Err(failure)) if failure.cause.contains("shows no filesystem, but has had one") => {}
+                Some(Err(failure)) if failure.cause.contains("shows no filesystem, but") => {}
                 Some(Err(failure)) => self.region.lock().breach(id, format!("gives up: {failure}")),
                 None => self.region.lock().note(id, "has its agent killed"),
             }
@@ -103,8 +102,8 @@ impl Pool<'_> {
             sleep(Duration::from_secs(1)).await;
             let mut region = self.region.lock();
             let is_served = |id: &String| region.serving.values().any(|(volume, _)| volume == id);
-            let mut sound =
-                region.resources.iter().filter(|it| it.kind == Kind::Volume && it.surface != Surface::Damaged);
+            let ours = region.resources.iter().filter(|it| it.kind == Kind::Volume && it.differs_in.is_none());
+            let mut sound = ours.filter(|it| !matches!(it.surface, Surface::Damaged | Surface::DamagedCopy));
             match sound.find(|volume| !is_served(&volume.id)).map(|volume| volume.id.clone()) {
                 None => return region.serving.clone().keys().for_each(|id| region.check_holder(id)),
                 Some(id) if self.calm_at.elapsed() > RECOVERY => {
@@ -116,33 +115,36 @@ impl Pool<'_> {
     }
 }
 
-/// The promises that the seed breaks, and its trace.
-fn weather(seed: u64) -> (Vec<String>, Vec<String>) {
+fn weather(seed: u64) -> Outcome {
     simulate(seed, async |folder| {
         let (address, filesystem) =
             (fastrand::choice(AddressKind::ALL).unwrap(), fastrand::choice(Filesystem::ALL).unwrap());
         let (region, berths) = (Region::new(), fastrand::usize(1..=3));
-        // Each seed leaves some faults out, so that the rest get further.
-        let up_to = |percent| if chance(60) { fastrand::u8(..=percent) } else { 0 };
-        let faults = Faults {
-            throttle: up_to(40),
-            late_request: up_to(15),
-            lost_reply: up_to(25),
-            partition: up_to(5),
-            stale_read: up_to(80),
-            stuck_attachment: up_to(50),
+        let most = Faults {
+            throttle: 40,
+            late_request: 15,
+            lost_reply: 25,
+            partition: 5,
+            stale_read: 80,
+            stuck_attachment: 50,
         };
+        let faults = most.some();
         region.lock().faults = faults;
         region.lock().filesystem = filesystem;
         region.lock().note("region", format!("{address:?}, {filesystem:?}, {faults:?}"));
         for _ in 0..berths {
-            let (surface, is_tagged) = match fastrand::u8(..10) {
+            let (surface, is_tagged) = match fastrand::u8(..16) {
                 0 => (Surface::Damaged, true),
-                1 => (Surface::Used, false),
-                2 => (Surface::Used, true),
+                1 => (Surface::DamagedCopy, false),
+                2 | 3 => (Surface::Used, false),
+                4 | 5 => (Surface::Used, true),
                 _ => (Surface::Blank, false),
             };
             region.lock().add_berth(GROUP, address, surface, is_tagged);
+        }
+        if let Some(filter) = fastrand::choice([None, Some(tags::CLUSTER_ID), Some("availability-zone")]).unwrap() {
+            let decoy = region.lock().add_berth(GROUP, address, Surface::Used, true);
+            region.lock().resource(&decoy).differs_in = Some(filter);
         }
 
         let (tags, mount, timeout_seconds) = ([].into(), Some("/data".into()), DEFAULT_TIMEOUT_SECONDS);
@@ -154,31 +156,17 @@ fn weather(seed: u64) -> (Vec<String>, Vec<String>) {
             () = pool.await_recovery() => {}
             _ = join_all((0..places).map(|place| pool.keep_filled(place))) => {}
         }
-        let region = pool.region.lock();
-        (region.breaches.clone(), region.trace.clone())
+        pool.region.lock().outcome()
     })
 }
 
 // EBS-1, EBS-4, NET-1
 #[test]
 fn under_faults_a_berth_has_one_holder_keeps_its_data_and_is_served_again() {
-    let number = |name| env::var(name).ok().map(|text| text.parse::<u64>().expect(name));
-    let replayed = number("BERTH_SEED");
-    let seeds = replayed.map_or(0..number("BERTH_SEEDS").unwrap_or(SEEDS), |seed| seed..seed + 1);
-    let failing = seeds.filter_map(|seed| {
-        let (breaches, trace) = weather(seed);
-        if replayed.is_some() {
-            println!("{}", trace.join("\n"));
-        }
-        Some(format!("BERTH_SEED={seed}: {}", breaches.first()?))
-    });
-    let failing: Vec<_> = failing.take(5).collect();
-    assert!(failing.is_empty(), "{}", failing.join("\n"));
+    seeds::check(SEEDS, weather);
 }
 
 #[test]
 fn a_seed_replays_exactly() {
-    let first = weather(1);
-    assert_ne!(weather(2), first);
-    assert_eq!(weather(1), first);
+    seeds::check_replay(1, weather);
 }

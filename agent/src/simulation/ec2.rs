@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::{
     chance, millis,
-    region::{Hold, Kind, Resource, State},
+    region::{Hold, Kind, Resource, State, Surface},
     wire::{Form, Reply},
 };
 
@@ -45,6 +45,7 @@ impl State {
         let filters: Vec<_> = (1..).map_while(filter).collect();
         let matches = |resource: &&Resource| {
             filters.iter().all(|(name, value)| match name.strip_prefix("tag:").unwrap_or(name) {
+                name if resource.differs_in == Some(name) => false,
                 tags::GROUP => **value == resource.group,
                 tags::NAME => value.parse() == Ok(resource.berth),
                 tags::CLUSTER_ID => *value == CLUSTER_ID,
@@ -58,7 +59,12 @@ impl State {
         format!("<{set}>{}</{set}>", items.concat())
     }
 
-    fn attach(&mut self, id: &str, instance: &str, in_use: &'static str) -> Result<String, (u16, &'static str)> {
+    pub(super) fn attach(
+        &mut self,
+        id: &str,
+        instance: &str,
+        in_use: &'static str,
+    ) -> Result<String, (u16, &'static str)> {
         let kind = self.resource(id).kind;
         if *self.resource(id).hold() != Hold::Free {
             return Err((400, in_use));
@@ -66,6 +72,9 @@ impl State {
         // The agent always names the same device, or device index.
         if self.resources.iter().any(|other| other.kind == kind && other.hold().holder() == Some(instance)) {
             return Err((400, "InvalidParameterValue"));
+        }
+        if let Some(filter) = self.resource(id).differs_in {
+            self.breach(instance, format!("takes {id}, which has another {filter}"));
         }
         self.check_order(id, instance);
         let attached = Hold::Attached(instance.into());
@@ -120,7 +129,11 @@ fn item(resource: &Resource, seen_at: Instant) -> String {
             tags.extend(resource.tagged_formatted.filter(|at| *at <= seen_at).map(|_| tag(tags::FORMATTED, "true")));
             let held =
                 attachment(&format!("<attachmentSet><item><device>{BERTH_DEVICE}</device>"), "</item></attachmentSet>");
-            format!("<volumeId>{id}</volumeId><status>{status}</status>{held}<tagSet>{tags}</tagSet>")
+            let snapshot = if resource.surface == Surface::DamagedCopy { "snap-1" } else { "" };
+            format!(
+                "<volumeId>{id}</volumeId><snapshotId>{snapshot}</snapshotId><status>{status}</status>{held}\
+                 <tagSet>{tags}</tagSet>"
+            )
         }
         Kind::Address(AddressKind::Eni) => format!(
             "<networkInterfaceId>{id}</networkInterfaceId><status>{status}</status>{}\

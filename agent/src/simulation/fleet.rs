@@ -1,6 +1,6 @@
 //! A whole fleet boots in the same instant, and shares one account's request buckets.
 
-use std::{collections::BTreeMap, rc::Rc, time::Duration};
+use std::{collections::BTreeMap, path::Path, rc::Rc, time::Duration};
 
 use berth_plan::{
     Inputs,
@@ -18,7 +18,6 @@ use berth_shared::{
     versioned::Versioned,
 };
 use serde::Serialize;
-use tempfile::TempDir;
 use tokio::{
     sync::{mpsc, watch},
     task::spawn_local,
@@ -216,7 +215,7 @@ struct Figures {
 }
 
 /// Besides the workers, `berths` instances have a berth each, and as many race for the free berths of one pool.
-async fn boot_fleet(folder: &TempDir, workers: usize, berths: usize) -> Figures {
+async fn boot_fleet(folder: &Path, workers: usize, berths: usize) -> Figures {
     let region = Region::new();
     let mut fleet = vec![("workers", publish(&region, "workers", Join::Iam, None)); workers];
     let racing = publish(&region, "racing", Join::Iam, Some(AddressKind::Eni));

@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use berth_plan::{decide::disk::Contents, facts::Facts, step::Disk};
 use berth_shared::{spec::Filesystem, tags};
 use ipnet::Ipv4Net;
-use tempfile::TempDir;
 
 use super::{
     ec2::{CLUSTER_ID, ZONE},
@@ -35,9 +34,9 @@ pub struct Process {
 }
 
 impl Process {
-    pub fn start(region: &Region, folder: &TempDir, instance: &str) -> Self {
+    pub fn start(region: &Region, folder: &Path, instance: &str) -> Self {
         let facts = Facts { instance_id: instance.into(), zone: ZONE.into(), ..Facts::default() };
-        let path = folder.path().join(instance);
+        let path = folder.join(instance);
         let store = Store::for_instance(&path, Store::saved(&path).unwrap(), facts.clone(), String::new(), || Ok(()));
         let (mut progress, traced, instance) = (Progress::new(None), region.clone(), instance.to_owned());
         progress.journal = Box::new(move |line| traced.lock().note(&instance, line.trim_end()));
@@ -95,7 +94,7 @@ impl Machine for &Process {
     async fn contents(&self, _: &str) -> Result<Contents> {
         pause(10..50).await;
         Ok(match self.disk()?.1 {
-            Surface::Blank | Surface::Damaged => Contents::Blank,
+            Surface::Blank | Surface::Damaged | Surface::DamagedCopy => Contents::Blank,
             _ => Contents::Filesystem { kind: self.region.lock().filesystem.name().into(), label: None },
         })
     }
@@ -107,7 +106,7 @@ impl Machine for &Process {
     /// mkfs.ext4 writes its signature last, and mkfs.xfs first.
     async fn format(&self, disk: &Disk) -> Result<()> {
         let (id, surface) = self.disk()?;
-        if matches!(surface, Surface::Used | Surface::Damaged) {
+        if matches!(surface, Surface::Used | Surface::Damaged | Surface::DamagedCopy) {
             self.region.lock().breach(&self.facts.instance_id, format!("formats {id}, which has data"));
         }
         let meanwhile = if disk.filesystem == Filesystem::Xfs { Surface::HalfMade } else { Surface::Blank };

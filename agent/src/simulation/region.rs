@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt::Display,
+    mem,
     net::Ipv4Addr,
     sync::{Arc, Mutex, MutexGuard},
 };
@@ -10,7 +11,7 @@ use std::{
 use berth_shared::spec::{AddressKind, Filesystem};
 use tokio::time::Instant;
 
-use super::{millis, quotas::Quotas};
+use super::{chance, millis, quotas::Quotas, seeds::Outcome};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -44,6 +45,8 @@ pub enum Surface {
     Used,
     /// Has data, but has lost its signature.
     Damaged,
+    /// Likewise, and is known to have had one only because it was made from a snapshot.
+    DamagedCopy,
 }
 
 /// A volume, an interface or an Elastic IP.
@@ -52,6 +55,8 @@ pub struct Resource {
     pub kind: Kind,
     pub group: String,
     pub berth: u8,
+    /// The one filter that tells a stranger's berth from ours.
+    pub differs_in: Option<&'static str>,
     pub surface: Surface,
     pub tagged_formatted: Option<Instant>,
     /// Each hold and its start. Those of the past serve stale reads, and those of the future are on their way.
@@ -91,6 +96,21 @@ pub struct Faults {
     pub partition: u8,
     pub stale_read: u8,
     pub stuck_attachment: u8,
+}
+
+impl Faults {
+    /// At most these. Each seed leaves some faults out, so that the rest get further.
+    pub fn some(self) -> Self {
+        let up_to = |percent| if chance(60) { fastrand::u8(..=percent) } else { 0 };
+        Self {
+            throttle: up_to(self.throttle),
+            late_request: up_to(self.late_request),
+            lost_reply: up_to(self.lost_reply),
+            partition: up_to(self.partition),
+            stale_read: up_to(self.stale_read),
+            stuck_attachment: up_to(self.stuck_attachment),
+        }
+    }
 }
 
 pub struct State {
@@ -140,14 +160,17 @@ impl Region {
 }
 
 impl State {
-    pub fn add_berth(&mut self, group: &str, address: AddressKind, surface: Surface, is_tagged: bool) {
+    /// Returns the volume's id.
+    pub fn add_berth(&mut self, group: &str, address: AddressKind, surface: Surface, is_tagged: bool) -> String {
         let berth = u8::try_from(self.resources.len() / 2).unwrap();
         let address_prefix = if address == AddressKind::Eni { "eni" } else { "eipalloc" };
         for (prefix, kind) in [("vol", Kind::Volume), (address_prefix, Kind::Address(address))] {
             let (id, group, tagged_formatted) =
                 (format!("{prefix}-{berth}"), group.into(), is_tagged.then_some(self.started));
-            self.resources.push(Resource { id, kind, group, berth, surface, tagged_formatted, holds: Vec::new() });
+            let (differs_in, holds) = (None, Vec::new());
+            self.resources.push(Resource { id, kind, group, berth, differs_in, surface, tagged_formatted, holds });
         }
+        format!("vol-{berth}")
     }
 
     pub fn resource(&mut self, id: &str) -> &mut Resource {
@@ -161,6 +184,10 @@ impl State {
     pub fn breach(&mut self, instance: &str, what: impl Display) {
         self.note(instance, format!("BREACH: {what}"));
         self.breaches.push(format!("{instance} {what}"));
+    }
+
+    pub fn outcome(&mut self) -> Outcome {
+        Outcome { breaches: mem::take(&mut self.breaches), trace: mem::take(&mut self.trace) }
     }
 
     /// As termination does, or an operator with a stopped instance. Each part takes its own time.

@@ -1,6 +1,6 @@
 //! Applies the cluster's add-ons, with upstream's files from the bucket.
 
-use berth_plan::step::{AddonAction, Probe};
+use berth_plan::step::Probe;
 use berth_shared::{
     digest::Digest,
     manifests::{Api, Application, Method, Prepared, Reply},
@@ -18,8 +18,7 @@ use crate::{
 const REMEDY: &str = "correct or remove it under `addons` or `manifests`, and run `berth apply` again";
 
 impl Node<'_> {
-    pub(super) async fn act_on_addons(&self, log: &StepLog<'_>, action: &AddonAction) -> Result<()> {
-        let AddonAction::ApplyManifests { api, manifests } = action;
+    pub(super) async fn apply_manifests(&self, log: &StepLog<'_>, api: &Probe, manifests: &[Manifest]) -> Result<()> {
         let prepared = try_join_all(manifests.iter().map(|manifest| self.prepare_manifest(log, manifest))).await?;
         let (mut application, server) = (Application::new(prepared), Server(api));
         let attempt = async || {

@@ -7,7 +7,6 @@ pub mod packages;
 mod cloud_config;
 mod host;
 mod kubernetes;
-mod restore;
 mod secrets;
 mod units;
 
@@ -80,8 +79,8 @@ impl<'a> Node<'a> {
             Action::AwaitServingCertificate(path) => self.await_serving_certificate(log, path).await,
             Action::Apply { api, objects } => kubernetes::apply(log, api, objects).await,
             Action::PublishBootstrapToken { api } => self.publish_bootstrap_token(log, api).await,
+            Action::ApplyManifests { api, manifests } => self.apply_manifests(log, api, manifests).await,
             Action::Host(action) => self.act_on_host(log, action).await,
-            Action::Addon(action) => self.act_on_addons(log, action).await,
             Action::AwaitLoadBalancer { target_group } => {
                 let Instance { aws, facts, .. } = self.instance;
                 log.retry(Pace::Remote, async || aws.require_healthy_target(target_group, &facts.instance_id).await)

@@ -33,13 +33,22 @@ impl Node<'_> {
 
     /// The mark comes first: an agent that is killed and started again must not run the command twice.
     pub(super) async fn run_custom_unit(&self, log: &StepLog<'_>, name: &str, command: UnitCommand) -> Result<()> {
+        let unfinished =
+            Problem::waiting(format!("{name} has not finished")).remedy("it must not wait for berth's services");
+        log.waiting(&unfinished);
         if files::write(format!("{}/commands/{name}", paths::RUN), "", files::PUBLIC)? {
-            log.waiting(
-                &Problem::waiting(format!("{name} has not finished")).remedy("it must not wait for berth's services"),
-            );
-            self.systemd.run(command, name).await
-        } else if command != UnitCommand::Stop && self.systemd.has_failed(name).await? {
+            return self.systemd.run(command, name).await;
+        }
+        // The job of a killed run goes on without it.
+        let ended = async || if self.systemd.has_job(name).await? { Err(unfinished.clone()) } else { Ok(()) };
+        log.retry(Pace::Local, ended).await?;
+        if command == UnitCommand::Stop {
+            Ok(())
+        } else if self.systemd.has_failed(name).await? {
             Err(systemd::explain(name, "failed earlier in this boot").await)
+        } else if self.systemd.remains_after_exit(name).await? {
+            // The kill may have come between the mark and the job.
+            self.systemd.run(UnitCommand::Start, name).await
         } else {
             Ok(())
         }

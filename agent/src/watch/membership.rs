@@ -3,27 +3,17 @@
 use std::time::Duration;
 
 use berth_plan::{ADMIN, API_SERVER, local_api, paths, unit::Service};
-use berth_shared::{
-    membership::{Follow, Remove, Sighting, Survey, View},
-    spec::RoleKind,
-};
-use futures::future::join_all;
-use tokio::{
-    sync::Mutex,
-    time::{sleep, timeout},
-};
+use berth_shared::{membership::Follow, spec::RoleKind};
+use tokio::{sync::Mutex, time::sleep};
 
 use super::Watch;
 use crate::{
     host::{etcd::Client, files, http, systemd::Systemd},
-    problem::{Context, Problem, Result, retry_for},
+    member::Member,
+    problem::{Context, Result, retry_for},
     steps::etcd::{point_api_server, remember_servers},
 };
 
-/// A read without quorum hangs for longer than anyone waits for a survey.
-const READ_PATIENCE: Duration = Duration::from_secs(3);
-/// etcd refuses to change its membership for some seconds after any member has connected.
-const REMOVAL_PATIENCE: Duration = Duration::from_secs(40);
 const LOOK_EVERY: Duration = Duration::from_secs(60);
 /// Held in etcd, so that the controllers restart their API servers one at a time.
 const TURN: &str = "/berth/api-server-restart";
@@ -32,7 +22,11 @@ const RESTART_PATIENCE: Duration = Duration::from_secs(100);
 
 pub async fn run(watch: &Watch) -> Result<()> {
     match watch.spec.role.kind() {
-        RoleKind::Etcd => tokio::try_join!(watch.serve(survey), watch.serve(remove)).map(drop),
+        RoleKind::Etcd => {
+            let member = Member::new(&watch.instance, &watch.spec, &watch.polled);
+            let surveys = watch.serve(async |ask| Ok(member.survey(ask).await));
+            tokio::try_join!(surveys, watch.serve(async |ask| member.remove(ask).await)).map(drop)
+        }
         RoleKind::Controller => {
             // A request that comes during a restart is answered only once that has ended.
             let busy = Mutex::new(());
@@ -44,37 +38,6 @@ pub async fn run(watch: &Watch) -> Result<()> {
         }
         RoleKind::Worker => Ok(()),
     }
-}
-
-async fn survey(Survey { members }: Survey) -> Result<View> {
-    let sightings = members.iter().map(async |(name, url)| (name.clone(), sight(&Client::as_member(url)).await));
-    let local = Client::local();
-    let (members, peers) = tokio::join!(join_all(sightings), briefly(local.peers()));
-    Ok(View { members: members.into_iter().collect(), peers: peers.ok() })
-}
-
-async fn sight(member: &Client) -> Sighting {
-    let (status, read) = tokio::join!(briefly(member.status()), briefly(member.read()));
-    let fault = status.as_ref().err().or(read.as_ref().err()).map(|problem| problem.cause.clone());
-    Sighting { status: status.ok(), fault }
-}
-
-async fn briefly<T>(call: impl Future<Output = Result<T>>) -> Result<T> {
-    timeout(READ_PATIENCE, call).await.map_err(|_| Problem::waiting("no answer in time"))?
-}
-
-/// A leader that is removed costs an election, so it hands over to this member first.
-async fn remove(Remove { id }: Remove) -> Result<()> {
-    let local = Client::local();
-    let attempt = async || {
-        let Some(peer) = local.peers().await?.into_iter().find(|peer| peer.id == id) else { return Ok(()) };
-        let status = local.status().await?;
-        if let Some(url) = peer.client_url.filter(|_| status.leader == id) {
-            Client::as_member(&url).hand_over(status.id).await?;
-        }
-        local.remove(id).await
-    };
-    retry_for(REMOVAL_PATIENCE, attempt).await.remedy("see berth etcd status")
 }
 
 /// For when the CLI that changed the record did not live to ask.
@@ -89,7 +52,7 @@ async fn keep_following(follow: impl AsyncFn() -> Result<()>) -> Result<()> {
 
 /// The API server reads its endpoints only as it starts.
 async fn follow(watch: &Watch) -> Result<()> {
-    let endpoints = watch.instance.require_etcd_record().await?.endpoints;
+    let endpoints = watch.instance.etcd_record().await?.endpoints;
     let servers = endpoints.join(",");
     // Until the boot has written the environment, the choice is the boot's.
     let is_due = || -> Result<bool> {

@@ -1,23 +1,23 @@
-//! A running node's part in a restore. The boot does the restoring, so a member only has to boot again.
+//! A running node's part in a restore.
 
 use std::{cell::Cell, os::unix::fs::MetadataExt, path::Path, time::Duration};
 
-use berth_plan::{decide::member::RecordLookup, paths};
+use berth_plan::paths;
 use berth_shared::{
-    etcd::{MemberState, Stamp},
     report::{ADMIT_MEMBER, Report, StepState},
     snapshot::{Condition, DropCaches, Examine, Stage},
-    spec::{ETCD_MOUNT, RoleKind, UnitCommand},
+    spec::{ETCD_MOUNT, RoleKind},
 };
 use tokio::{
     sync::Notify,
-    time::{Instant, sleep, timeout},
+    time::{Instant, timeout},
 };
 
 use super::Watch;
 use crate::{
     boot::{identity::Instance, sinks::CURRENT_REPORT},
     host::{etcd::Client, files, snapshot, systemd::Systemd},
+    member::Member,
     problem::{Problem, Result, retry_for},
 };
 
@@ -25,7 +25,6 @@ const AT_REST: Duration = Duration::from_secs(30);
 /// A snapshot has been staged, so the record is about to change.
 const ALERT: Duration = Duration::from_secs(1);
 const ALERT_FOR: Duration = Duration::from_secs(1200);
-const BOOT_PATIENCE: Duration = Duration::from_secs(300);
 /// The kubelet too: only as it starts does it register a Node that the snapshot lacks.
 const CACHING_UNITS: [&str; 4] =
     ["kube-apiserver.service", "kube-controller-manager.service", "kube-scheduler.service", "kubelet.service"];
@@ -56,11 +55,12 @@ async fn member(watch: &Watch) -> Result<()> {
 
 /// A snapshot that was staged for a restore which never began is cleared away.
 async fn follow(watch: &Watch, staged_at: &Cell<Option<Instant>>, wake: &Notify) -> Result<()> {
+    let member = Member::new(&watch.instance, &watch.spec, &watch.polled);
     loop {
-        let is_restoring = follow_record(watch).await?;
+        let is_restoring = member.heed_restore().await?;
         if staged_at.get().is_some_and(|at| at.elapsed() > ALERT_FOR) && is_restoring == Some(false) {
             staged_at.set(None);
-            snapshot::unstage()?;
+            member.unstage()?;
         }
         let _ = timeout(if staged_at.get().is_some() { ALERT } else { AT_REST }, wake.notified()).await;
     }
@@ -90,29 +90,6 @@ fn has_volume() -> bool {
     let device = |path: &Path| path.metadata().map(|found| found.dev()).ok();
     let mount = Path::new(ETCD_MOUNT);
     device(mount).is_some_and(|own| device(&mount.join("..")) != Some(own))
-}
-
-/// Whether the record, if it can be read, says that this member is restoring.
-async fn follow_record(watch: &Watch) -> Result<Option<bool>> {
-    let RecordLookup::Found(record) = watch.instance.etcd_record_in(&watch.polled).await else { return Ok(None) };
-    let member = record.members.get(&watch.instance.launch.group);
-    if member.is_none_or(|member| member.state != MemberState::Restoring) {
-        return Ok(Some(false));
-    }
-    // A boot that has not admitted the member is still reading the record itself.
-    let serves_old_data = || {
-        let stamp = files::read_document::<Stamp>(paths::ETCD_STAMP).ok().flatten();
-        Path::new(paths::ETCD_ADMISSION).exists() && stamp.is_none_or(|stamp| stamp.epoch != record.epoch)
-    };
-    if serves_old_data() {
-        eprintln!("restore: booting again, for epoch {}", record.epoch);
-        Systemd::connect().await?.run(UnitCommand::Restart, "berth-boot.service").await?;
-        let started = Instant::now();
-        while serves_old_data() && started.elapsed() < BOOT_PATIENCE {
-            sleep(ALERT).await;
-        }
-    }
-    Ok(Some(true))
 }
 
 async fn drop_caches() -> Result<()> {

@@ -2,7 +2,7 @@
 
 use std::{path::Path, time::Duration};
 
-use berth_plan::{decide::member::RecordLookup, paths};
+use berth_plan::paths;
 use berth_shared::{
     etcd::Stamp,
     snapshot::{Policy, SCHEDULED, Snapshot, Take, leftovers},
@@ -130,7 +130,7 @@ impl Snapshots<'_> {
     /// The description goes first, so that nothing is ever listed without its bytes.
     async fn prune(&self, new: &Snapshot) -> Result<()> {
         let Instance { bucket, launch, .. } = self.instance;
-        if !matches!(self.instance.etcd_record().await, RecordLookup::Found(record) if record.epoch == new.epoch) {
+        if !self.instance.etcd_record().await.is_ok_and(|record| record.epoch == new.epoch) {
             return Ok(());
         }
         let (stored, listed) = self.stored(new.epoch).await?;

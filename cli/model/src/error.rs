@@ -78,7 +78,7 @@ impl Error {
 
     pub(crate) fn stored(file: &str, cause: FormatError) -> Self {
         match cause {
-            FormatError::Version { .. } => Self::Newer { file: file.to_owned(), cause },
+            FormatError::Version { .. } | FormatError::Key { .. } => Self::Newer { file: file.to_owned(), cause },
             FormatError::Damaged { .. } => Self::Damaged { file: file.to_owned(), cause: cause.to_string() },
         }
     }

@@ -138,7 +138,7 @@ impl Lock {
     }
 
     pub fn parse(bytes: &[u8]) -> Result<Self, Error> {
-        let lock = Self::from_json(without_bom(bytes)).map_err(|cause| Error::stored(LOCK_FILE, cause))?;
+        let lock = Self::from_json_whole(without_bom(bytes)).map_err(|cause| Error::stored(LOCK_FILE, cause))?;
         // The id goes into user-data, object keys and IAM patterns, where a symbol would mean something.
         if lock.cluster_id.is_empty() || !lock.cluster_id.chars().all(|c| c.is_ascii_hexdigit()) {
             return Err(Error::Damaged { file: LOCK_FILE.into(), cause: "the clusterId is not hexadecimal".into() });

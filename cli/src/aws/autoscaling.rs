@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use aws_config::SdkConfig;
+use aws_sdk_autoscaling::types::AutoScalingGroup;
 
 use super::{
     error::{failed, unless_absent},
@@ -37,9 +38,7 @@ impl AutoScaling {
 
     /// In order of id. A group that does not exist has none.
     pub async fn instances(&self, group: &str) -> Result<Vec<Instance>> {
-        let reply = self.0.describe_auto_scaling_groups().auto_scaling_group_names(group).send().await;
-        let reply = reply.map_err(failed("autoscaling:DescribeAutoScalingGroups", group))?;
-        let mut instances: Vec<_> = (reply.auto_scaling_groups().iter())
+        let mut instances: Vec<_> = (self.describe(group).await?.iter())
             .flat_map(|group| group.instances())
             .map(|instance| Instance {
                 id: text(instance.instance_id()),
@@ -53,9 +52,7 @@ impl AutoScaling {
 
     /// The size that the group is to have. A group that does not exist has 0.
     pub async fn capacity(&self, group: &str) -> Result<u32> {
-        let reply = self.0.describe_auto_scaling_groups().auto_scaling_group_names(group).send().await;
-        let reply = reply.map_err(failed("autoscaling:DescribeAutoScalingGroups", group))?;
-        Ok(reply.auto_scaling_groups().first().and_then(|group| group.desired_capacity).unwrap_or(0).try_into()?)
+        Ok(self.describe(group).await?.and_then(|group| group.desired_capacity).unwrap_or(0).try_into()?)
     }
 
     /// Releases the instances that wait on it. A hook or a group that is not there is no failure.
@@ -75,5 +72,11 @@ impl AutoScaling {
             request.send().await.map_err(failed("autoscaling:SuspendProcesses", group))?;
         }
         Ok(())
+    }
+
+    async fn describe(&self, group: &str) -> Result<Option<AutoScalingGroup>> {
+        let reply = self.0.describe_auto_scaling_groups().auto_scaling_group_names(group).send().await;
+        let reply = reply.map_err(failed("autoscaling:DescribeAutoScalingGroups", group))?;
+        Ok(reply.auto_scaling_groups.unwrap_or_default().pop())
     }
 }

@@ -11,7 +11,7 @@ use aws_sdk_cloudformation::{
 use time::OffsetDateTime;
 
 use super::{error::failed, text, timestamp};
-use crate::decide::{changes::means_no_changes, stack_state::Status};
+use crate::decide::{plan::changes::means_no_changes, stack_state::Status};
 
 pub struct CloudFormation(aws_sdk_cloudformation::Client);
 

@@ -1,5 +1,8 @@
 //! One thin module for each AWS service. They return plain data, and no SDK type leaves them.
 
+// In tests the simulation stands in for the clients that a rollout uses.
+#![cfg_attr(test, allow(dead_code))]
+
 pub mod autoscaling;
 pub mod cloudformation;
 pub mod ec2;
@@ -19,7 +22,19 @@ use std::time::Duration;
 use aws_config::{BehaviorVersion, Region, SdkConfig, retry::RetryConfig, timeout::TimeoutConfig};
 use time::OffsetDateTime;
 
-pub struct Aws {
+#[cfg(not(test))]
+pub use self::{Clients as Aws, s3::Bucket};
+#[cfg(test)]
+pub use crate::simulation::aws::{Aws, Bucket};
+
+pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+pub const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(60);
+/// The SDK's three attempts do not outlast a burst of throttling.
+pub const ATTEMPTS: u32 = 8;
+pub const FIRST_BACKOFF: Duration = Duration::from_millis(200);
+pub const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
+
+pub struct Clients {
     config: SdkConfig,
     pub autoscaling: autoscaling::AutoScaling,
     pub cloudformation: cloudformation::CloudFormation,
@@ -34,21 +49,19 @@ pub struct Aws {
     pub sts: sts::Sts,
 }
 
-impl Aws {
+impl Clients {
     /// Makes no call. Credentials and endpoints come from the SDK's usual places.
     pub async fn new(region: &str) -> Self {
-        let timeouts = TimeoutConfig::builder()
-            .connect_timeout(Duration::from_secs(5))
-            .operation_attempt_timeout(Duration::from_secs(60));
+        let timeouts =
+            TimeoutConfig::builder().connect_timeout(CONNECT_TIMEOUT).operation_attempt_timeout(ATTEMPT_TIMEOUT);
         let mut loader = aws_config::defaults(BehaviorVersion::latest())
             .region(Region::new(region.to_owned()))
             .timeout_config(timeouts.build());
-        // The SDK's three attempts do not outlast a burst of throttling.
         if std::env::var_os("AWS_MAX_ATTEMPTS").is_none() {
             let retries = RetryConfig::standard()
-                .with_max_attempts(8)
-                .with_initial_backoff(Duration::from_millis(200))
-                .with_max_backoff(Duration::from_secs(5));
+                .with_max_attempts(ATTEMPTS)
+                .with_initial_backoff(FIRST_BACKOFF)
+                .with_max_backoff(LONGEST_BACKOFF);
             loader = loader.retry_config(retries);
         }
         let config = loader.load().await;

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use aws_config::{SdkConfig, timeout::TimeoutConfig};
 use aws_sdk_s3::{
     config::{Builder, RequestChecksumCalculation, ResponseChecksumValidation, StalledStreamProtectionConfig},
-    operation::put_object::builders::PutObjectFluentBuilder,
+    operation::{get_object::GetObjectOutput, put_object::builders::PutObjectFluentBuilder},
     primitives::ByteStream,
 };
 use base64::prelude::*;
@@ -14,7 +14,7 @@ use berth_shared::{digest::Digest, partition::Partition};
 use time::OffsetDateTime;
 
 use super::{
-    error::{failed, status},
+    error::{failed, status, unless_absent},
     text, timestamp,
 };
 
@@ -62,10 +62,7 @@ impl Bucket {
     }
 
     pub async fn get(&self, key: &str) -> Result<Option<Object>> {
-        let reply = match self.client.get_object().bucket(&self.name).key(key).send().await {
-            Err(error) if error.as_service_error().is_some_and(|error| error.is_no_such_key()) => return Ok(None),
-            reply => reply.map_err(failed("s3:GetObject", self.uri(key)))?,
-        };
+        let Some(reply) = self.open(key).await? else { return Ok(None) };
         let etag = text(reply.e_tag());
         let body = reply.body.collect().await.with_context(|| format!("cannot read {}", self.uri(key)))?;
         Ok(Some(Object { bytes: body.to_vec(), etag }))
@@ -73,10 +70,7 @@ impl Bucket {
 
     /// Streams the object into `sink`. False if there is none.
     pub async fn download(&self, key: &str, sink: &mut impl std::io::Write) -> Result<bool> {
-        let mut body = match self.client.get_object().bucket(&self.name).key(key).send().await {
-            Err(error) if error.as_service_error().is_some_and(|error| error.is_no_such_key()) => return Ok(false),
-            reply => reply.map_err(failed("s3:GetObject", self.uri(key)))?.body,
-        };
+        let Some(GetObjectOutput { mut body, .. }) = self.open(key).await? else { return Ok(false) };
         while let Some(chunk) = body.try_next().await.with_context(|| format!("cannot read {}", self.uri(key)))? {
             sink.write_all(&chunk).with_context(|| format!("cannot keep {}", self.uri(key)))?;
         }
@@ -151,6 +145,11 @@ impl Bucket {
             Some(region) if region != self.region => Ok(Some(region.to_owned())),
             _ => Err(failed("s3:ListBucket", self.uri(""))(error).into()),
         }
+    }
+
+    async fn open(&self, key: &str) -> Result<Option<GetObjectOutput>> {
+        let reply = unless_absent(self.client.get_object().bucket(&self.name).key(key).send().await, "NoSuchKey");
+        Ok(reply.map_err(failed("s3:GetObject", self.uri(key)))?)
     }
 
     fn put(&self, key: &str) -> PutObjectFluentBuilder {

@@ -14,10 +14,13 @@ use crate::{
         target::groups_named,
         versions::Upgrade,
     },
-    download::Downloads,
     error::Problem,
-    folder::{Folder, FolderArgs},
-    terminal::{confirm, list, print_json, say},
+    local::{
+        download::Downloads,
+        folder::{Folder, FolderArgs},
+    },
+    terminal::{confirm, print_json, say},
+    text::list,
 };
 
 #[derive(clap::Args)]

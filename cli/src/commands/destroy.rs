@@ -8,14 +8,20 @@ use serde_json::json;
 use crate::{
     aws::{Aws, cloudformation::Stack, ec2::Volume},
     decide::{
-        etcd_record::NEW_CLUSTER,
+        etcd::record::NEW_CLUSTER,
         ownership,
         rollout::{deletion_waves, is_member},
     },
-    deploy::{Site, Store, blockers, drains, lease, operation, publish},
-    deployed::Deployed,
-    folder::FolderArgs,
-    terminal::{confirm, list, print_json, say},
+    deploy::{
+        Site,
+        lease::{self, Lease},
+        publish,
+        stack::{blockers, drains, operation},
+    },
+    deployed::{Deployed, Store},
+    local::folder::FolderArgs,
+    terminal::{confirm, print_json, say},
+    text::list,
 };
 
 #[derive(clap::Args)]
@@ -41,25 +47,18 @@ pub async fn run(args: &Args) -> Result<()> {
     let (name, region, caller) = (cluster.name(), cluster.region(), aws.sts.caller().await?);
     say(format_args!("cluster {name} (id {cluster_id}) in {region}, account {}", caller.account));
 
-    let site = Site::new(&aws, None);
     match Store::find(&aws, cluster, &cluster_id, &Deployed::read(&aws, cluster).await?) {
         Ok(store) if store.bucket.region().await?.is_some() => {
-            let work = async |lease| destroy(&site.under(Some(&lease)), Some(&store), cluster, &cluster_id, args).await;
+            let work = async |lease| destroy(&aws, Some(&lease), cluster, &cluster_id, args).await;
             lease::hold(&store, &caller.arn, "destroy", work).await
         }
         // With the bucket gone, no other command can run either.
-        _ => destroy(&site, None, cluster, &cluster_id, args).await,
+        _ => destroy(&aws, None, cluster, &cluster_id, args).await,
     }
 }
 
-async fn destroy(
-    site: &Site<'_>,
-    store: Option<&Store>,
-    cluster: &Cluster,
-    cluster_id: &str,
-    args: &Args,
-) -> Result<()> {
-    let aws = site.aws;
+async fn destroy(aws: &Aws, lease: Option<&Lease>, cluster: &Cluster, cluster_id: &str, args: &Args) -> Result<()> {
+    let site = &Site::new(aws, None).under(lease);
     let (deployed, volumes) = tokio::try_join!(Deployed::read(aws, cluster), aws.ec2.berth_volumes(cluster_id))?;
     let (ours, others): (Vec<_>, Vec<_>) =
         deployed.of_cluster().partition(|(_, stack)| ownership::has_id(stack, cluster_id));
@@ -87,7 +86,7 @@ async fn destroy(
     }
     // No later cluster can use the volumes that are kept, but it can restore this.
     let has_etcd = ours.iter().any(|(kind, stack)| is_member(kind) && stack.status.was_created());
-    if let Some(store) = store.filter(|_| has_etcd && !args.delete_data) {
+    if let Some(Lease { store, .. }) = lease.filter(|_| has_etcd && !args.delete_data) {
         store.try_snapshot("before destroying the cluster".into()).await;
     }
     for (kind, stack) in &ours {

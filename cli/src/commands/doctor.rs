@@ -7,7 +7,7 @@ use crate::{
     aws::Aws,
     deployed::Deployed,
     doctor,
-    folder::FolderArgs,
+    local::folder::FolderArgs,
     terminal::{print, print_json, say},
 };
 

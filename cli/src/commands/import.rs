@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::json;
 
 use crate::{
-    source::{self, SourceArgs},
+    local::source::{self, SourceArgs},
     terminal::{print, print_json, say},
 };
 

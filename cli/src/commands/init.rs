@@ -4,7 +4,11 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use crate::{error::Problem, files, source::reject, terminal::say};
+use crate::{
+    error::Problem,
+    local::{files, source::reject},
+    terminal::say,
+};
 
 #[derive(clap::Args)]
 pub struct Args {

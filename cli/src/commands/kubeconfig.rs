@@ -12,10 +12,9 @@ use time::{Duration, OffsetDateTime, format_description::well_known::Rfc3339};
 
 use crate::{
     aws::Aws,
-    decide::{ownership::Claim, rotation},
     deployed::Deployed,
     error::Problem,
-    folder::{Folder, FolderArgs, NOT_APPLIED_HERE, ca_digest},
+    local::folder::{Folder, FolderArgs, NOT_APPLIED_HERE},
     terminal::{print, print_json, say},
 };
 
@@ -66,9 +65,8 @@ async fn for_controllers(folder: &Folder, wants_certificate: bool, ttl: Duration
     let credentials = folder.require_credentials(&cluster_id, NOT_APPLIED_HERE)?;
     let aws = Aws::new(cluster.region()).await;
     let deployed = Deployed::read(&aws, cluster).await?;
-    deployed.check(cluster, Claim { cluster_id: Some(&cluster_id), ca: Some(ca_digest(&credentials)) })?;
-    rotation::check_stacks(credentials.marks(), deployed.groups().map(|(_, stack)| stack))?;
-    let server = format!("https://{}", deployed.resolve(&cluster.api_host())?);
+    deployed.check_folder(cluster, &cluster_id, &credentials)?;
+    let server = deployed.api_url(cluster)?;
 
     let login = if wants_certificate || cluster.access().is_empty() {
         let scope = Scope { cluster_id: &cluster_id, role: RoleKind::Controller };

@@ -7,17 +7,20 @@ use berth_model::{Architecture, Cluster, ExistingEks, Image, ImageSource, Lock, 
 use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::{
-    agent_binary,
     aws::Aws,
-    cache::Cache,
     decide::ownership::Claim,
-    deploy::{Store, publish, rollout},
-    deployed::Deployed,
-    download::{AT_ONCE, Downloads},
+    deploy::{publish, rollout},
+    deployed::{Deployed, Store},
     error::Problem,
-    files,
-    folder::{Folder, FolderArgs},
-    terminal::{count, list, say},
+    local::{
+        agent_binary,
+        cache::Cache,
+        download::{AT_ONCE, Downloads},
+        files,
+        folder::{Folder, FolderArgs},
+    },
+    terminal::say,
+    text::{count, list},
 };
 
 #[derive(clap::Args)]

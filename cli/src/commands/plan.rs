@@ -8,16 +8,17 @@ use time::OffsetDateTime;
 use crate::{
     aws::Aws,
     decide::{
-        entry::{self, Entry},
         ownership::Claim,
+        plan::entry::{self, Entry},
         stack_state,
     },
     deploy::{Options, Site, Target, checks::Findings, lease, plan::Plan, reasons, target::groups_named},
     deployed::Deployed,
     doctor,
     error::{CHANGES, Exit, Problem},
-    folder::{Folder, FolderArgs, ca_digest},
-    terminal::{list, print, print_json, say},
+    local::folder::{Folder, FolderArgs},
+    terminal::{print, print_json, say},
+    text::list,
 };
 
 #[derive(clap::Args)]
@@ -83,7 +84,7 @@ impl Opened {
         let (name, region, caller) = (cluster.name(), cluster.region(), aws.sts.caller().await?);
         say(format_args!("cluster {name} in {region}, account {}, as {}", caller.account, caller.arn));
         let deployed = Deployed::read(&aws, cluster).await?;
-        deployed.check(cluster, Claim { cluster_id, ca: credentials.as_ref().map(ca_digest) })?;
+        deployed.check(cluster, Claim { cluster_id, ca: credentials.as_ref().map(Credentials::origin) })?;
         if !skip_doctor {
             doctor::before_apply(&aws, cluster, lock.as_ref(), &deployed).await?;
         }
@@ -126,7 +127,7 @@ impl Opened {
         let rendered = target.render()?;
         let stacks = options.select(&rendered);
         let findings = Findings { bundles: reasons::bundles(&rendered), ..target.examine(&stacks, options).await? };
-        survey(&Site::new(&target.aws, Some(&target.store)), findings, &stacks, &target.deployed).await
+        survey(&target.site(), findings, &stacks, &target.deployed).await
     }
 }
 

@@ -8,13 +8,13 @@ use berth_shared::{bucket::Layout, tags, user_data::Launch};
 
 use crate::{
     aws::Aws,
-    decide::view::Template,
-    deploy::{Store, publish::CLUSTER_FILE},
-    deployed::Deployed,
+    decide::plan::view::Template,
+    deploy::publish::CLUSTER_FILE,
+    deployed::{Deployed, Store},
     error::Problem,
-    files,
-    folder::read_files,
-    terminal::{list, say},
+    local::{files, folder::read_files},
+    terminal::say,
+    text::list,
 };
 
 #[derive(clap::Args)]

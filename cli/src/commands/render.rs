@@ -13,9 +13,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     error::Problem,
-    files,
-    folder::FolderArgs,
-    terminal::{count, print_json, say},
+    local::{files, folder::FolderArgs},
+    terminal::{print_json, say},
+    text::count,
 };
 
 const FOLDERS: [&str; 3] = ["stacks", "user-data", "bundles"];

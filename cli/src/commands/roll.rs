@@ -4,10 +4,10 @@ use anyhow::Result;
 use serde_json::json;
 
 use crate::{
-    deploy::{Options, Target, roll},
-    download::Downloads,
-    folder::FolderArgs,
-    terminal::{list, print_json, say},
+    deploy::{Options, Target},
+    local::{download::Downloads, folder::FolderArgs},
+    terminal::{print_json, say},
+    text::list,
 };
 
 #[derive(clap::Args)]
@@ -29,13 +29,10 @@ pub struct Args {
 
 pub async fn run(args: &Args) -> Result<()> {
     let work = async |target: &mut Target| {
-        target.pin_places().await?;
-        let (only, mut rendered) = (target.groups_named(&args.groups)?, target.render()?);
-        let options = Options { assume_yes: args.yes, only, downloads: args.downloads.clone(), ..Options::default() };
-        target.settle(&rendered, &options).await?;
-        roll::check_is_applied(target, &rendered, &options.only).await?;
-        roll::again(&mut rendered, &target.deployed, &options.only);
-        target.converge_to(&rendered, &options).await
+        let only = target.groups_named(&args.groups)?;
+        target
+            .roll(&Options { assume_yes: args.yes, only, downloads: args.downloads.clone(), ..Options::default() })
+            .await
     };
     let actions = Target::change(&args.folder, &format!("roll {}", args.groups.join(" ")), work).await?;
     let rolled: Vec<_> = actions.keys().map(|kind| kind.suffix()).collect();

@@ -5,9 +5,9 @@ use anyhow::Result;
 use crate::{
     aws::Aws,
     decide::lease::RENEW_EVERY,
-    deploy::{Store, lease},
-    deployed::Deployed,
-    folder::FolderArgs,
+    deploy::lease,
+    deployed::{Deployed, Store},
+    local::folder::FolderArgs,
     terminal::{confirm, say},
 };
 

@@ -12,10 +12,10 @@ use crate::{
         upgrade::{self, Step},
     },
     deploy::{Target, census, versions},
-    download::Downloads,
-    folder::FolderArgs,
-    reports,
-    terminal::{list, print, print_json, say, table},
+    deployed::reports,
+    local::{download::Downloads, folder::FolderArgs},
+    terminal::{print, print_json, say},
+    text::{list, table},
 };
 
 #[derive(clap::Args)]
@@ -57,8 +57,8 @@ pub async fn run(args: &Args) -> Result<()> {
 async fn ask_etcd(target: &Target) -> Result<Running> {
     let mut running = Running::new();
     if !target.cluster().is_eks() {
-        for (member, condition) in target.etcd().health(&target.deployed).await?.members {
-            match condition.status() {
+        for (member, standing) in target.etcd().health(&target.deployed).await?.members {
+            match standing.status() {
                 Some(status) => add(&mut running, ETCD, StackKind::from_suffix(&member), &status.version),
                 None => say(format_args!("warning: {member} does not answer, so its steps go by its stack")),
             }
@@ -74,14 +74,20 @@ async fn ask_kubernetes(target: &Target) -> Result<Running> {
     for census in &taken {
         add(&mut running, API_SERVER, Some(control_plane.clone()), &census.api_version);
     }
-    let mut groups = BTreeMap::new();
+    let (mut groups, mut alive) = (BTreeMap::new(), BTreeSet::new());
     for (kind, stack) in deployed.groups() {
-        groups.extend(reports::instances(aws, &stack.id).await?.into_iter().map(|instance| (instance.id, kind)));
+        for instance in reports::instances(aws, &stack.id).await? {
+            alive.extend(instance.is_in_service().then(|| instance.id.clone()));
+            groups.insert(instance.id, kind);
+        }
     }
     // The Node of an instance that has ended stays for a while, and is Ready at first.
-    let alive: BTreeSet<_> = aws.ec2.running_instances().await?.into_iter().map(|instance| instance.held.id).collect();
-    for node in taken[0].nodes.iter().filter(|node| !node.instance.starts_with("i-") || alive.contains(&node.instance))
-    {
+    let is_in_doubt =
+        |instance: &str, alive: &BTreeSet<String>| instance.starts_with("i-") && !alive.contains(instance);
+    let doubtful: Vec<_> =
+        taken[0].nodes.iter().map(|node| &*node.instance).filter(|id| is_in_doubt(id, &alive)).collect();
+    alive.extend(aws.ec2.running_among(&doubtful).await?);
+    for node in taken[0].nodes.iter().filter(|node| !is_in_doubt(&node.instance, &alive)) {
         add(&mut running, KUBELET, groups.get(&node.instance).copied().cloned(), &node.kubelet_version);
     }
     Ok(running)

@@ -12,8 +12,9 @@ use crate::{
     aws::Aws,
     deployed::Deployed,
     error::Problem,
-    folder::{FolderArgs, NOT_APPLIED_HERE},
-    terminal::{list, print, print_json, say},
+    local::folder::{FolderArgs, NOT_APPLIED_HERE},
+    terminal::{print, print_json, say},
+    text::list,
 };
 
 #[derive(clap::Args)]

@@ -4,8 +4,7 @@ use anyhow::Result;
 use serde_json::json;
 
 use crate::{
-    folder::FolderArgs,
-    source,
+    local::{folder::FolderArgs, source},
     terminal::{print_json, say},
 };
 

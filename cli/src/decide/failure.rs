@@ -2,7 +2,7 @@
 
 use berth_shared::report::{Outcome, Report, StepState};
 
-use crate::{aws::cloudformation::Event, error::Problem, terminal::list};
+use crate::{aws::cloudformation::Event, error::Problem, text::list};
 
 /// What was seen of one operation. Earlier operations and their instances are not in it.
 #[derive(Debug, Default)]

@@ -3,7 +3,7 @@
 use berth_model::StackKind;
 use berth_shared::{census::Census, spec::NodeGoal};
 
-use crate::{aws::autoscaling::Instance, error::Problem, terminal::list};
+use crate::{aws::autoscaling::Instance, error::Problem, text::list};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Wave {

@@ -6,7 +6,7 @@ use berth_model::{
 };
 use berth_shared::digest::Digest;
 
-use crate::{aws::cloudformation::Stack, error::Problem, terminal::list};
+use crate::{aws::cloudformation::Stack, error::Problem, text::list};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Move {

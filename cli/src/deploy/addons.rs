@@ -16,12 +16,11 @@ use futures::future::try_join_all;
 use time::OffsetDateTime;
 use tokio::time::{Instant, sleep};
 
-use super::Store;
 use crate::{
     aws::Aws,
-    cache::Cache,
-    deployed::Deployed,
+    deployed::{Deployed, Store},
     error::{Problem, causes},
+    local::cache::Cache,
     terminal::say,
 };
 

@@ -6,8 +6,12 @@ use anyhow::{Context, Result};
 use berth_model::{Cluster, StackKind};
 use berth_shared::census::{Census, TakeCensus};
 
-use super::{Store, addons::Eks};
-use crate::{aws::Aws, deployed::Deployed, error::Problem, reports};
+use super::addons::Eks;
+use crate::{
+    aws::Aws,
+    deployed::{Deployed, Store},
+    error::Problem,
+};
 
 const PATIENCE: Duration = Duration::from_secs(20);
 
@@ -16,9 +20,8 @@ pub async fn take(aws: &Aws, store: &Store, cluster: &Cluster, deployed: &Deploy
     if let Some(eks) = Eks::find(aws, cluster, deployed)? {
         return Ok(vec![Census::take(&eks).await.map_err(Problem::failed)?]);
     }
-    let stack = deployed.created(&StackKind::Controllers).context("there are no controllers")?;
-    let mut controllers = reports::instances(aws, &stack.id).await?;
-    controllers.retain(|instance| instance.is_in_service());
+    deployed.created(&StackKind::Controllers).context("there are no controllers")?;
+    let controllers = deployed.in_service(aws, &StackKind::Controllers).await?;
     let replies = store.ask_all(&StackKind::Controllers.suffix(), &TakeCensus, controllers.len(), PATIENCE).await?;
     let (mut taken, mut trouble) = (Vec::new(), Problem::failed("no controller answers"));
     for (_, reply) in replies.into_iter().filter(|(id, _)| controllers.iter().any(|instance| instance.id == *id)) {

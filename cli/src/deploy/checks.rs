@@ -8,13 +8,14 @@ use berth_model::{Stack, StackKind};
 use super::{Options, Target, prune, publish, reasons, versions::Upgrade};
 use crate::{
     decide::{
-        entry::{Entry, Flag, Verb},
-        etcd_resize,
+        etcd::resize,
+        fixed,
+        plan::entry::{Entry, Flag, Verb},
         rollout::is_member,
-        skew, stack_state, versions,
+        skew, stack_state,
     },
+    deployed::reports,
     error::Problem,
-    reports,
 };
 
 #[derive(Default)]
@@ -41,7 +42,7 @@ impl Target {
     pub async fn examine(&self, stacks: &[&Stack], options: &Options) -> Result<Findings> {
         let (cluster, deployed, mut findings) = (self.cluster(), &self.deployed, Findings::default());
         publish::check_copy(&self.store, &self.credentials).await?;
-        versions::check_control_plane(cluster.is_eks(), deployed.stacks.keys())?;
+        fixed::check_control_plane(cluster.is_eks(), deployed.stacks.keys())?;
         for (kind, step) in Upgrade::check(&self.aws, cluster, deployed, options).await?.one_way() {
             findings.flag(&kind, Flag::OneWay(format!("upgrades {step}")));
         }
@@ -49,7 +50,7 @@ impl Target {
             self.examine_members(options, &mut findings).await?;
         }
         for (stack, found) in stacks.iter().filter_map(|stack| Some((stack, deployed.created(&stack.kind)?))) {
-            versions::check(&stack.name, &found.outputs, &stack.known_outputs)?;
+            fixed::check(&stack.name, &found.outputs, &stack.known_outputs)?;
             stack_state::check_kept(found, options.keep_failed || skew::check_rollback(found).is_err())?;
         }
         // Nothing in this run could supply what a lone group lacks.
@@ -72,7 +73,7 @@ impl Target {
 
     async fn examine_members(&self, options: &Options, findings: &mut Findings) -> Result<()> {
         if let Some(record) = self.store.etcd_record().await?.filter(|_| !options.is_restore) {
-            etcd_resize::check_not_restoring(&record)?;
+            resize::check_not_restoring(&record)?;
         }
         let resize = self.etcd().check(&self.deployed).await?;
         let changes_count = !resize.added.is_empty() || !resize.surplus.is_empty();

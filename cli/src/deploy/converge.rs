@@ -13,7 +13,7 @@ use super::{
     rollout::{Action, Rollout},
     versions::Upgrade,
 };
-use crate::download::Downloads;
+use crate::local::download::Downloads;
 
 #[derive(Clone, Default)]
 pub struct Options {

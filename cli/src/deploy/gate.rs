@@ -1,21 +1,21 @@
 //! The health gate between the groups of a roll: the API serves, the old nodes are gone and the new are Ready.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use berth_model::{Cluster, StackKind};
 use berth_shared::census::Census;
 use futures::future::try_join_all;
+use tokio::time::Instant;
 
-use super::{Store, census, drains::Drains};
+use super::{census, stack::drains::Drains};
 use crate::{
     aws::Aws,
     decide::rollout::unsettled,
-    deployed::Deployed,
+    deployed::{Deployed, Store, reports},
     error::Problem,
-    progress::Task,
-    reports,
-    terminal::{list, say},
+    terminal::{progress::Task, say},
+    text::list,
 };
 
 /// For the API alone. A group gets as long as its nodes have for a boot and a drain.

@@ -1,60 +1,32 @@
-//! Changing what is deployed: single stack operations, and the rollout that orders them.
+//! Changing what is deployed: a command takes the [`lease`] on a [`Target`], which [`converge`]s by a [`plan`] and
+//! its [`rollout`]. That runs [`stack`] operations in turn, and looks after [`etcd`] between them.
 
 pub mod addons;
-pub mod blockers;
 pub mod census;
-mod change_set;
 pub mod checks;
 pub mod converge;
-pub mod drains;
 pub mod etcd;
-mod etcd_health;
-mod etcd_members;
-mod etcd_places;
 mod gate;
 pub mod lease;
-mod nodes;
-pub mod operation;
 pub mod plan;
 mod prune;
 pub mod publish;
 pub mod reasons;
-pub mod rebalance;
+mod rebalance;
 pub mod recovery;
-mod restore;
-pub mod roll;
+mod roll;
 pub mod rollout;
-mod snapshots;
+pub mod stack;
 pub mod target;
 pub mod versions;
-mod watch;
 
 use std::cell::Cell;
 
 use anyhow::Result;
-use berth_model::Cluster;
-use berth_shared::bucket::Layout;
 
 use self::lease::Lease;
 pub use self::{converge::Options, target::Target};
-use crate::{
-    aws::{Aws, s3::Bucket},
-    deployed::Deployed,
-    error::Problem,
-};
-
-/// The cluster's place in its bucket.
-#[derive(Clone)]
-pub struct Store {
-    pub bucket: Bucket,
-    pub layout: Layout,
-}
-
-impl Store {
-    pub fn find(aws: &Aws, cluster: &Cluster, cluster_id: &str, deployed: &Deployed) -> Result<Self, Problem> {
-        Ok(Self { bucket: deployed.bucket(aws, cluster)?, layout: cluster.layout(cluster_id) })
-    }
-}
+use crate::{aws::Aws, deployed::Store};
 
 /// What every stack operation needs.
 pub struct Site<'a> {

@@ -6,17 +6,18 @@ use anyhow::Result;
 use berth_model::{Stack, StackKind};
 use futures::{StreamExt, stream};
 
-use super::{Site, change_set, checks::Findings, reasons};
+use super::{Site, checks::Findings, reasons, stack::change_set};
 use crate::{
     aws::cloudformation::{Change, ChangeSet},
     decide::{
-        changes::{self, Impact},
-        entry::{self, Entry, Flag, Verb},
+        plan::{
+            changes::{self, Impact},
+            entry::{self, Entry, Flag, Verb},
+        },
         rollout::is_member,
     },
-    deployed::Deployed,
+    deployed::{Deployed, reports},
     error::Problem,
-    reports,
     terminal::{self, say},
 };
 

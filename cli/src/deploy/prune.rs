@@ -3,7 +3,7 @@
 use anyhow::Result;
 use berth_model::{Cluster, StackKind};
 
-use super::{Options, Site, operation, publish};
+use super::{Options, Site, publish, stack::operation};
 use crate::{decide::rollout::deletion_waves, deployed::Deployed};
 
 /// In the order of deletion. etcd members are not among them: they must leave the cluster first.

@@ -11,16 +11,18 @@ use berth_shared::{
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 
-use super::Store;
 use crate::{
-    agent_binary,
     aws::Aws,
-    cache::Cache,
-    decide::etcd_record::NEW_CLUSTER,
-    download::{AT_ONCE, Downloads},
+    decide::{etcd::record::NEW_CLUSTER, rotation},
+    deployed::Store,
     error::Problem,
-    folder::{Folder, ca_digest},
-    progress::Task,
+    local::{
+        agent_binary,
+        cache::Cache,
+        download::{AT_ONCE, Downloads},
+        folder::Folder,
+    },
+    terminal::progress::Task,
 };
 
 pub const CLUSTER_FILE: &str = "cluster.yaml";
@@ -46,11 +48,11 @@ pub async fn check_copy(store: &Store, credentials: &Credentials) -> Result<()> 
     let Some(files) = files.into_iter().collect::<Option<BTreeMap<_, _>>>() else { return Ok(()) };
     let uri = store.bucket.uri(&prefix);
     let copy = Credentials::from_files(&files).map_err(|error| Problem::failed(format!("{uri}: {error}")))?;
-    if copy.cluster_id() != credentials.cluster_id() || ca_digest(&copy) != ca_digest(credentials) {
+    if copy.cluster_id() != credentials.cluster_id() || copy.origin() != credentials.origin() {
         let problem = Problem::failed(format!("refused: credentials/ has another CA than the bucket's copy, {uri}"));
         return Err(problem.remedy(format!("put that copy in the place of credentials/. Or, {NEW_CLUSTER}")).into());
     }
-    Ok(crate::decide::rotation::check_copy(credentials, &copy)?)
+    Ok(rotation::check_copy(credentials, &copy)?)
 }
 
 /// The binaries that the bucket lacks, each now in the cache with the digest that the lock gives it.

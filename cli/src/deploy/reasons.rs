@@ -7,16 +7,16 @@ use berth_model::{Cluster, Lock, Rendered, Stack};
 use berth_shared::{bundle, digest::Digest, user_data::Launch, versioned::Versioned};
 use serde_json::json;
 
-use super::{Site, Store, publish::AppliedManifests};
+use super::{Site, publish::AppliedManifests};
 use crate::{
     aws::cloudformation,
-    decide::{
+    decide::plan::{
         changes,
         diff::{self, Difference, View},
         entry::{Entry, Flag, Verb},
         view::{self, Template},
     },
-    deployed::Deployed,
+    deployed::{Deployed, Store},
 };
 
 /// The bundles that are yet to be uploaded.
@@ -26,6 +26,7 @@ pub fn bundles(rendered: &Rendered) -> Bundles {
     rendered.groups.iter().map(|group| (group.bundle_digest, group.bundle.clone())).collect()
 }
 
+#[derive(Default)]
 pub struct Reasons {
     pub differences: Vec<Difference>,
     pub flags: Vec<Flag>,
@@ -42,9 +43,13 @@ pub async fn find(
     bundles: &Bundles,
 ) -> Result<Reasons> {
     let body = site.aws.cloudformation.template(found).await?;
+    let parameters = deployed.known_parameters(wanted);
+    if (body.as_bytes(), &found.parameters, &found.tags) == (&*wanted.template, &parameters, &wanted.tags) {
+        return Ok(Reasons::default());
+    }
     let old =
         Template::new(body.as_bytes(), &found.parameters).with_context(|| format!("the template of {}", found.name))?;
-    let new = Template::new(&wanted.template, &deployed.known_parameters(wanted))?;
+    let new = Template::new(&wanted.template, &parameters)?;
     let mut flags = changes::check_volumes(&old, &new)?;
 
     let mut differences = Vec::new();

@@ -4,10 +4,11 @@ use anyhow::Result;
 use berth_model::StackKind;
 use futures::future::join_all;
 
-use super::{Options, Site, Target, operation};
+use super::{Options, Target, stack::operation};
 use crate::{
     decide::{rollout::is_member, skew, stack_state::Status},
-    terminal::{confirm, list, say},
+    terminal::{confirm, say},
+    text::list,
 };
 
 #[derive(Debug, Clone, Copy)]
@@ -54,7 +55,7 @@ pub async fn run(target: &Target, recovery: Recovery, options: &Options) -> Resu
     if !options.assume_yes {
         confirm("This replaces the nodes that have been updated.", "yes")?;
     }
-    let site = Site::new(&target.aws, Some(&target.store)).under(target.lease.as_ref());
+    let site = target.site();
     let roll_back = async |kinds: &[StackKind]| {
         let each = kinds.iter().map(|kind| operation::roll_back(&site, kind, &target.deployed.stacks[kind]));
         operation::all(join_all(each).await)
@@ -63,9 +64,7 @@ pub async fn run(target: &Target, recovery: Recovery, options: &Options) -> Resu
     let is_gated = |kind: &StackKind| is_member(kind) && !is_rolling_back(&target.deployed.stacks[kind].status);
     let (mut members, others): (Vec<_>, Vec<_>) = stacks.iter().map(|(kind, _)| (*kind).clone()).partition(is_gated);
     let in_turn = async {
-        while !members.is_empty() {
-            let next = target.etcd().next_to_update(&members, &target.deployed).await?;
-            members.retain(|kind| !next.contains(kind));
+        while let Some(next) = target.etcd().take_turn(&mut members, &target.deployed).await? {
             roll_back(&next).await?;
         }
         anyhow::Ok(())

@@ -6,7 +6,11 @@ use anyhow::{Context, Result};
 use berth_model::{Cluster, Rendered, Stack, StackKind, Value, outputs::ROLLS};
 use berth_shared::user_data::GROUP_RESOURCE;
 
-use super::{Site, Target, change_set, operation};
+use super::{
+    Options, Site, Target,
+    converge::Actions,
+    stack::{change_set, operation},
+};
 use crate::{
     aws::cloudformation::{self, ChangeSet},
     decide::skew,
@@ -16,9 +20,20 @@ use crate::{
 
 type Parameters = BTreeMap<String, String>;
 
+impl Target {
+    /// Gives new nodes to the groups in [`Options::only`], with the settings that they have.
+    pub async fn roll(&mut self, options: &Options) -> Result<Actions> {
+        let mut rendered = self.render()?;
+        self.settle(&rendered, options).await?;
+        check_is_applied(self, &rendered, &options.only).await?;
+        again(&mut rendered, &self.deployed, &options.only);
+        self.converge_to(&rendered, options).await
+    }
+}
+
 /// Refuses groups that the file would change, since a roll would take that change along.
-pub async fn check_is_applied(target: &Target, rendered: &Rendered, kinds: &[StackKind]) -> Result<()> {
-    let site = Site::new(&target.aws, Some(&target.store));
+async fn check_is_applied(target: &Target, rendered: &Rendered, kinds: &[StackKind]) -> Result<()> {
+    let site = target.site();
     for kind in kinds {
         let refuse = |cause| {
             let problem = Problem::failed(format!("not rolling {}: {cause}", kind.suffix()));
@@ -41,7 +56,7 @@ pub async fn check_is_applied(target: &Target, rendered: &Rendered, kinds: &[Sta
 }
 
 /// Makes these groups differ from what is deployed, though not on a node. Later updates keep the new count.
-pub fn again(rendered: &mut Rendered, deployed: &Deployed, kinds: &[StackKind]) {
+fn again(rendered: &mut Rendered, deployed: &Deployed, kinds: &[StackKind]) {
     for stack in rendered.stacks.iter_mut().filter(|stack| kinds.contains(&stack.kind)) {
         let rolls = deployed.created(&stack.kind).and_then(|found| found.parameters.get(ROLLS)?.parse::<u64>().ok());
         stack.parameters.insert(ROLLS.to_owned(), Value::Literal((rolls.unwrap_or(0) + 1).to_string()));

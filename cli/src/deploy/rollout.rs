@@ -11,19 +11,20 @@ use super::{
     Site,
     etcd::Etcd,
     gate::Gate,
-    operation::{self, Creation},
     plan::Plan,
     roll,
+    stack::operation::{self, Creation},
 };
 use crate::{
     aws::{Aws, cloudformation},
     decide::{
-        restore,
+        etcd::restore,
         rollout::{Wave, is_pool, waves},
         stack_state,
     },
     deployed::Deployed,
-    terminal::{list, say},
+    terminal::say,
+    text::list,
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -149,9 +150,7 @@ impl<'a> Rollout<'a> {
     async fn members(&mut self, groups: &[&Stack], mut waiting: Vec<StackKind>, etcd: &Etcd<'_>) -> Result<()> {
         self.plan.cover(&among(groups, &waiting), self.deployed).await?;
         waiting.retain(|kind| self.plan.has_changes(kind));
-        while !waiting.is_empty() {
-            let next = etcd.next_to_update(&waiting, self.deployed).await?;
-            waiting.retain(|kind| !next.contains(kind));
+        while let Some(next) = etcd.take_turn(&mut waiting, self.deployed).await? {
             self.together(&among(groups, &next), Some(etcd)).await?;
         }
         Ok(())

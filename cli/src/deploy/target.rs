@@ -1,23 +1,24 @@
 //! A cluster folder joined to what is deployed from it: where every command that changes a cluster starts.
 
 use anyhow::Result;
+#[cfg(not(test))]
+use berth_model::render;
 use berth_model::{Cluster, Credentials, Lock, Rendered, StackKind};
 
 use super::{
-    Store,
+    Site,
     etcd::Etcd,
     lease::{self, Lease},
 };
+#[cfg(test)]
+use crate::simulation::render;
 use crate::{
     aws::Aws,
-    decide::{
-        ownership::{CA_TAG, Claim},
-        rotation,
-    },
-    deployed::Deployed,
+    decide::ownership::CA_TAG,
+    deployed::{Deployed, Store},
     error::Problem,
-    folder::{Folder, FolderArgs, NOT_APPLIED_HERE, ca_digest},
-    terminal::list,
+    local::folder::{Folder, FolderArgs, NOT_APPLIED_HERE},
+    text::list,
 };
 
 pub struct Target {
@@ -44,9 +45,8 @@ impl Target {
 
     pub fn new(folder: Folder, aws: Aws, lock: Lock, credentials: Credentials, deployed: Deployed) -> Result<Self> {
         let store = Store::find(&aws, &folder.cluster, &lock.cluster_id, &deployed)?;
-        let target = Self { folder, aws, lock, credentials, store, deployed, lease: None };
-        target.check_ownership()?;
-        Ok(target)
+        deployed.check_folder(&folder.cluster, &lock.cluster_id, &credentials)?;
+        Ok(Self { folder, aws, lock, credentials, store, deployed, lease: None })
     }
 
     /// Opens the folder, and runs `work` under the lease.
@@ -72,9 +72,9 @@ impl Target {
         outcome
     }
 
-    pub async fn refresh(&mut self) -> Result<()> {
+    async fn refresh(&mut self) -> Result<()> {
         self.deployed = Deployed::read(&self.aws, self.cluster()).await?;
-        self.check_ownership()?;
+        self.deployed.check_folder(self.cluster(), &self.lock.cluster_id, &self.credentials)?;
         self.pin_places().await
     }
 
@@ -82,15 +82,18 @@ impl Target {
         &self.folder.cluster
     }
 
+    pub fn site(&self) -> Site<'_> {
+        Site::new(&self.aws, Some(&self.store)).under(self.lease.as_ref())
+    }
+
     pub fn etcd(&self) -> Etcd<'_> {
         Etcd { aws: &self.aws, store: &self.store, cluster: self.cluster(), cluster_id: &self.lock.cluster_id }
     }
 
     pub fn render(&self) -> Result<Rendered, Problem> {
-        let mut rendered =
-            berth_model::render(self.cluster(), &self.lock, &self.credentials).map_err(Problem::invalid)?;
+        let mut rendered = render(self.cluster(), &self.lock, &self.credentials).map_err(Problem::invalid)?;
         for stack in rendered.stacks.iter_mut().filter(|stack| stack.kind != StackKind::Base) {
-            stack.tags.insert(CA_TAG.to_owned(), ca_digest(&self.credentials).to_string());
+            stack.tags.insert(CA_TAG.to_owned(), self.credentials.origin().to_string());
         }
         Ok(rendered)
     }
@@ -98,12 +101,6 @@ impl Target {
     /// Among the groups that are in the file or deployed.
     pub fn groups_named(&self, names: &[impl AsRef<str>]) -> Result<Vec<StackKind>, Problem> {
         groups_named(self.cluster(), &self.deployed, names)
-    }
-
-    fn check_ownership(&self) -> Result<(), Problem> {
-        let claim = Claim { cluster_id: Some(&self.lock.cluster_id), ca: Some(ca_digest(&self.credentials)) };
-        self.deployed.check(self.cluster(), claim)?;
-        rotation::check_stacks(self.credentials.marks(), self.deployed.groups().map(|(_, stack)| stack))
     }
 }
 

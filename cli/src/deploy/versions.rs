@@ -3,11 +3,11 @@
 use anyhow::Result;
 use berth_model::{Cluster, StackKind, Version};
 
-use super::{Options, Store};
+use super::Options;
 use crate::{
     aws::Aws,
     decide::skew::{self, Versions},
-    deployed::Deployed,
+    deployed::{Deployed, Store},
 };
 
 pub struct Upgrade {

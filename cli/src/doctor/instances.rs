@@ -10,7 +10,7 @@ use crate::{
         Image,
         inventory::{ByTypeAndZone, InstanceType},
     },
-    terminal::list,
+    text::list,
 };
 
 pub fn image(found: Option<&Image>, wanted: Architecture) -> Verdict {

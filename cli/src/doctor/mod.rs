@@ -14,12 +14,7 @@ use std::fmt::Display;
 use berth_model::{Cluster, Lock};
 use serde::Serialize;
 
-use crate::{
-    aws::Aws,
-    deployed::Deployed,
-    error::Problem,
-    terminal::{count, say},
-};
+use crate::{aws::Aws, deployed::Deployed, error::Problem, terminal::say, text::count};
 
 /// What AWS said, or why it did not.
 pub type Answer<T> = Result<T, String>;

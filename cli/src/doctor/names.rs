@@ -4,7 +4,7 @@ use super::{Answer, Verdict, fail, pass, warn};
 use crate::{
     aws::{ec2::inventory::Instance, route53::Zone},
     error::Problem,
-    terminal::count,
+    text::count,
 };
 
 pub fn name(is_taken: bool, is_ours: bool, remedy: &str) -> Verdict {

@@ -6,7 +6,7 @@ use ipnet::Ipv4Net;
 use super::{Verdict, fail, pass, warn};
 use crate::{
     aws::ec2::inventory::{Subnet, Vpc},
-    terminal::list,
+    text::list,
 };
 
 pub fn export(value: Option<&String>) -> Verdict {

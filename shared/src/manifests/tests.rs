@@ -188,3 +188,9 @@ fn what_a_failed_attempt_applied_is_removed_by_the_rollback() {
     server.apply(&[SETTINGS, MOUSE]).unwrap_err();
     assert_eq!(server.apply(&[]).unwrap().removed, ["ConfigMap settings"]);
 }
+
+#[test]
+fn the_first_release_s_list_of_what_was_applied_opens_whole() {
+    let stored: Value = serde_json::from_str(include_str!("../../../tests/formats/v1/berth-addons.json")).unwrap();
+    assert_eq!(inventory::Inventory::read(&stored).unwrap().config_map(), stored);
+}

@@ -9,7 +9,7 @@ use x509_parser::{
     x509::SubjectPublicKeyInfo,
 };
 
-use super::{Identity, Leaf, PkiError, Usage, inspect, is_host, issue, validity};
+use super::{Identity, Leaf, PkiError, Usage, alternative_names, inspect, is_host, issue, validity};
 use crate::sealed::Secret;
 
 /// Each certificate in `pem`, in one spelling and without the text around it.
@@ -113,8 +113,7 @@ impl Leaf {
     }
 
     fn lacking_hosts(&self, certificate: &X509Certificate<'_>) -> Option<String> {
-        let names = certificate.subject_alternative_name().ok().flatten();
-        let names = names.map(|names| names.value.general_names.as_slice()).unwrap_or_default();
+        let names = alternative_names(certificate);
         let is_named = |host: &str| {
             let wildcard = host.split_once('.').map(|(_, domain)| format!("*.{domain}"));
             names.iter().any(|name| {

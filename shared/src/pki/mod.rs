@@ -119,8 +119,7 @@ impl Leaf {
     /// Whether `pem` still does this leaf's job: it names every host, and is not due on this instance.
     pub fn is_met_by(&self, pem: &[u8], instance_id: &str, now: OffsetDateTime) -> bool {
         let names_all = inspect(pem, |certificate| {
-            let names = certificate.subject_alternative_name().ok().flatten();
-            let names = names.map(|names| names.value.general_names.as_slice()).unwrap_or_default();
+            let names = alternative_names(certificate);
             self.hosts.iter().all(|host| names.iter().any(|name| is_host(name, host)))
         });
         names_all.unwrap_or(false) && renewal::due(pem, instance_id).is_ok_and(|due| now < due)
@@ -201,6 +200,11 @@ fn validity(certificate: &X509Certificate<'_>) -> (OffsetDateTime, OffsetDateTim
     (certificate.validity().not_before.to_datetime(), certificate.validity().not_after.to_datetime())
 }
 
+fn alternative_names<'a>(certificate: &'a X509Certificate<'a>) -> &'a [GeneralName<'a>] {
+    let extension = certificate.subject_alternative_name().ok().flatten();
+    extension.map_or(&[], |extension| &extension.value.general_names)
+}
+
 fn is_host(name: &GeneralName<'_>, host: &str) -> bool {
     match (name, host.parse()) {
         (GeneralName::DNSName(name), Err(_)) => *name == host,
@@ -257,6 +261,7 @@ mod tests {
         assert!(matches!(issue(&mixed, &server(&[]), NOW, Duration::DAY), Err(PkiError::WrongKey)));
     }
 
+    // CERT-1
     #[test]
     fn a_leaf_is_due_when_a_host_is_missing_or_two_thirds_of_its_life_are_gone() {
         let wanted = server(&["10.0.0.1", "api.example.com"]);

@@ -197,6 +197,7 @@ mod tests {
         assert_eq!(Vec::from_iter(leftovers(&listed, 100_000)), ["x.db/1/b.db", "x.db/1/b.db.1"]);
     }
 
+    // ETCD-2
     #[test]
     fn a_description_reads_back_and_its_name_gives_epoch_and_time() {
         let snapshot = snapshot(2, 86_461, SCHEDULED);

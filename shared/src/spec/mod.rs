@@ -33,7 +33,8 @@ pub const ETCD_MOUNT: &str = "/var/lib/etcd";
 pub const BERTH_DEVICE: &str = "/dev/sdp";
 
 /// The units that the agent writes. A custom unit may add drop-ins to one, but not replace it.
-pub const MANAGED_UNITS: [&str; 8] = [
+pub const MANAGED_UNITS: [&str; 9] = [
+    "berth-kernel.service",
     "berth-identity.service",
     "containerd.service",
     "etcd.service",

@@ -75,6 +75,19 @@ impl Cluster {
         self.settings.push(setting.into());
     }
 
+    /// For a baked cluster, whose members then fetch etcd from the bucket.
+    pub fn download_etcd(&mut self) {
+        self.set("binaries.baked=[containerd, runc, cni, kubernetes]");
+        self.set(settings::MIRRORED_ETCD);
+    }
+
+    /// One that is not the image's. Bytes after the end of an ELF file change its digest and nothing else.
+    pub fn another_agent(&self) -> Result<PathBuf> {
+        let agent = self.lab.folder.join("berth-agent");
+        fs::write(&agent, [fs::read(built("berth-agent"))?, b"another build".into()].concat())?;
+        Ok(agent)
+    }
+
     /// Leaves the pools without the settings that a shared kernel needs.
     pub fn override_only_controllers(&mut self) {
         let is_override = |setting: &&mut String| {

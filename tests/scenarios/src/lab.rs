@@ -28,6 +28,13 @@ pub fn moment(time: &Value) -> Result<SystemTime> {
     Ok(OffsetDateTime::parse(&text(time), &Rfc3339).with_context(|| format!("{time} is no time"))?.into())
 }
 
+/// Makes a signed curl a call to KMS.
+pub fn kms(mut curl: Command, action: &str, request: &Value) -> Command {
+    curl.args([&format!("-Hx-amz-target: TrentService.{action}"), "-Hcontent-type: application/x-amz-json-1.1"]);
+    curl.args(["--data", &request.to_string()]);
+    curl
+}
+
 /// The deb to bake into images, where it is not one made from the agent under test.
 pub static AGENT_PACKAGE: OnceLock<PathBuf> = OnceLock::new();
 
@@ -45,6 +52,8 @@ pub struct Options {
     /// Outlive this process.
     pub keep: bool,
     pub pods: Pods,
+    /// A script of this repository that bakes the agent into the image, in place of the usual one.
+    pub bake: Option<&'static str>,
 }
 
 /// A berth as AWS sees it.
@@ -75,7 +84,7 @@ impl Lab {
         }
         let mut up = lab.command(&["up", "--region", region]);
         up.arg("--agent").arg(AGENT_PACKAGE.get().unwrap_or(&built("berth-agent")));
-        up.arg("--bake").arg(repository("tests/scenarios/bake.sh"));
+        up.arg("--bake").arg(repository(options.bake.unwrap_or("tests/scenarios/bake.sh")));
         up.args(options.adopt.then_some("--adopt"));
         up.args((options.pods != Pods::Bridge).then_some("--stand-ins"));
         up.args((!options.keep).then(|| format!("--owner={}", std::process::id())));
@@ -115,6 +124,13 @@ impl Lab {
         self.command(&["exec", instance, "--", "sh", "-ec", script]).text()
     }
 
+    /// The script must print these words, however it spaces them.
+    pub fn says(&self, instance: &str, script: &str, expected: &str) -> Result<()> {
+        let said = self.shell(instance, script)?;
+        ensure!(said.split_whitespace().eq(expected.split_whitespace()), "`{script}` gave {said:?}, not {expected:?}");
+        Ok(())
+    }
+
     /// One of systemd's timestamps for a unit. Nodes share this machine's clocks.
     pub fn unit_time(&self, instance: &str, unit: &str, event: &str) -> Result<SystemTime> {
         let micros = self.shell(instance, &format!("systemctl show --value -p {event}TimestampMonotonic {unit}"))?;
@@ -136,9 +152,18 @@ impl Lab {
         Ok(instances.map(|instance| (text(&instance["id"]), text(&instance["tags"]["berth:group"]))).collect())
     }
 
+    pub fn instances(&self, group: &str) -> Result<Vec<String>> {
+        Ok(self.running()?.into_iter().filter(|(_, its_group)| its_group == group).map(|(id, _)| id).collect())
+    }
+
     pub fn instance(&self, group: &str) -> Result<String> {
-        let found = self.running()?.into_iter().find(|(_, its_group)| its_group == group);
-        Ok(found.with_context(|| format!("{group} has no running instance"))?.0)
+        self.instances(group)?.into_iter().next().with_context(|| format!("{group} has no running instance"))
+    }
+
+    /// An instance's row in the lab's list, whatever its state.
+    pub fn describe(&self, instance: &str) -> Result<Value> {
+        let found = self.list("instances")?.into_iter().find(|found| found["id"] == instance);
+        found.with_context(|| format!("there is no instance {instance}"))
     }
 
     pub fn part_of_berth(&self, what: &str, name: &str) -> Result<Value> {
@@ -189,10 +214,15 @@ impl Lab {
 
     /// A call to AWS by the operator, with curl.
     pub fn aws(&self, service: &str, path: &str) -> Command {
+        let variable = |name| self.variables[name].as_str();
+        self.aws_as((variable("AWS_ACCESS_KEY_ID"), variable("AWS_SECRET_ACCESS_KEY")), service, path)
+    }
+
+    pub fn aws_as(&self, (key, secret): (&str, &str), service: &str, path: &str) -> Command {
         let variable = |name| &self.variables[name];
         let mut curl = self.client(Path::new("/usr/bin/curl"));
         curl.args(["-sS", "--fail-with-body", "--aws-sigv4", &format!("aws:amz:{}:{service}", variable("AWS_REGION"))]);
-        curl.args(["--user", &format!("{}:{}", variable("AWS_ACCESS_KEY_ID"), variable("AWS_SECRET_ACCESS_KEY"))]);
+        curl.args(["--user", &format!("{key}:{secret}")]);
         curl.args((service == "s3").then_some("-Hx-amz-content-sha256: UNSIGNED-PAYLOAD"));
         curl.arg(format!("{}{path}", variable("AWS_ENDPOINT_URL")));
         curl

@@ -6,6 +6,7 @@ mod checks;
 mod cluster;
 mod differential;
 mod lab;
+mod planted;
 mod process;
 mod scenarios;
 mod settings;
@@ -46,8 +47,13 @@ enum Command {
     Bench(bench::Options),
     /// Bring up the demo cluster from the packages that `make dist` left in a folder
     Installed { packages: PathBuf },
+    /// Plant bugs, all or those with these ids, and require that the tests catch them. Needs no lab
+    Plant { ids: Vec<String> },
     /// Take down a demo that was left up
     Down,
+    /// Inside a node of kill-anywhere: run the boot, and kill it at the first point where it has not been killed yet
+    #[command(hide = true)]
+    KillBoot,
 }
 
 fn main() -> Result<ExitCode> {
@@ -56,7 +62,9 @@ fn main() -> Result<ExitCode> {
         Command::Compare(options) => differential::run(&options).map(|_| ExitCode::SUCCESS)?,
         Command::Bench(options) => bench::run(&options)?,
         Command::Installed { packages } => scenarios::installed::run(&packages).map(|()| ExitCode::SUCCESS)?,
+        Command::Plant { ids } => planted::run(&ids)?,
         Command::Down => lab::Lab::at("demo").down().map(|()| ExitCode::SUCCESS)?,
+        Command::KillBoot => scenarios::kill_anywhere::killer::run()?,
         Command::Run { names, options } => {
             suite::run(ALL.iter().filter(|scenario| names.iter().any(|name| name == scenario.name)), options)
         }

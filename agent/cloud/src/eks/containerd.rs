@@ -7,6 +7,7 @@ use super::{given, inline, merge};
 use crate::field::{Field, Result};
 
 const BASE_SPEC: &str = "/etc/containerd/base-runtime-spec.json";
+const MAX_TOML_BYTES: usize = 256 << 10;
 const CRI: &str = "io.containerd.grpc.v1.cri";
 
 #[derive(Default)]
@@ -20,6 +21,9 @@ impl Containerd {
         merge(&mut self.base_spec, inline(&containerd.get("baseRuntimeSpec"))?);
         let field = containerd.get("config");
         let Some(text) = given(&field)? else { return Ok(()) };
+        if text.len() > MAX_TOML_BYTES {
+            return Err(field.error(format!("is over the limit of {} KiB", MAX_TOML_BYTES >> 10)));
+        }
         let config: Overrides =
             toml::from_str(text).map_err(|error| field.error(format!("is not TOML: {}", error.message())))?;
         let plugins = config.get("plugins").and_then(Value::as_object).into_iter().flatten();

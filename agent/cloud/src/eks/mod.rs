@@ -20,9 +20,8 @@ use ipnet::Ipv4Net;
 
 use self::{containerd::Containerd, instance::Instance, kubelet::Kubelet};
 use crate::{
-    field::{Field, Ledger, Leftover, Result},
+    field::{Field, Ledger, Result},
     read::{self, Notice, Severity},
-    report::nearest,
     value::{Place, Value},
 };
 
@@ -61,11 +60,7 @@ pub fn worker(documents: &[Result<Value>], instance_id: &str, awaits_scripts: bo
         let document = document.as_ref().map_err(|fault| Notice { severity: Severity::Error, ..fault.clone() })?;
         let root = ledger.root(document);
         settings.add(&root)?;
-        for Leftover { field, key, siblings } in root.leftovers() {
-            let hint =
-                nearest(key, siblings.iter().map(String::as_str)).map(|near| format!(": did you mean `{near}`?"));
-            field.warn(format!("is not a known key{}", hint.unwrap_or_default()));
-        }
+        root.leftovers().iter().for_each(|leftover| leftover.report(&[]));
         last = Place::of(&document.place.part);
     }
     let fault = |message: String| Notice { severity: Severity::Error, place: last.clone(), message };

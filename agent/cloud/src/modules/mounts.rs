@@ -124,8 +124,8 @@ fn operations(rows: &[[String; 6]], swap: Option<SwapFile>, machine: &dyn Machin
         let purpose: Vec<_> =
             rows.iter().map(|[device, folder, kind, ..]| format!("{device} on {folder} ({kind})")).collect();
         ops.push(edit_fstab(purpose.join(", "), lines.clone()));
-        // `mount -a` would put a second tmpfs over one that systemd has mounted.
-        ops.extend((!is_in_place(&lines, machine)).then(|| Op::run(["mount", "-a"])));
+        // Lines that were there at power-on are systemd's, and a race with it can mount a tmpfs twice.
+        ops.extend((!is_in_place(&lines, machine)).then(|| Op::run(["mount", "-a", "-O", MARK])));
     }
     if rows.iter().any(|row| row[2] == "swap") {
         ops.push(Op::run(["swapon", "-a"]));
@@ -222,7 +222,7 @@ mod tests {
         let fstab = plan(MODULE, "debian", yaml).file(FSTAB, None).unwrap();
         let mounts = |fstab: &str, mounted: &str| {
             let planned = Fake(&[(FSTAB, fstab), ("/proc/self/mounts", mounted)]).plan(MODULE, "debian", yaml);
-            planned.lines().contains(&"run mount -a".into())
+            planned.lines().contains(&"run mount -a -O comment=cloudconfig".into())
         };
         let mounted = "tmpfs /a tmpfs rw 0 0\n";
         assert_eq!([mounts(&fstab, mounted), mounts(&fstab, ""), mounts("", mounted)], [false, true, true]);

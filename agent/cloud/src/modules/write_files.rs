@@ -64,9 +64,9 @@ fn last_call(config: &Field<'_>, _: &Facts) -> Result<Vec<Op>> {
 }
 
 fn plan(config: &Field<'_>, facts: &Facts, deferred: bool) -> Result<Vec<Op>> {
-    let mut ops = Vec::new();
+    let (mut ops, mut room) = (Vec::new(), read::MAX_BYTES);
     for entry in config.get("write_files").items()?.iter().filter(|entry| entry.get("defer").flag(false) == deferred) {
-        ops.extend(write(entry, facts, !deferred).unwrap_or_else(|error| {
+        ops.extend(write(entry, facts, !deferred, &mut room).unwrap_or_else(|error| {
             entry.settle();
             Some(Op::Fail(error))
         }));
@@ -74,14 +74,15 @@ fn plan(config: &Field<'_>, facts: &Facts, deferred: bool) -> Result<Vec<Op>> {
     Ok(if ops.is_empty() { ops } else { vec![Op::Each(ops)] })
 }
 
-fn write(entry: &Field<'_>, facts: &Facts, may_wait: bool) -> Result<Option<Op>> {
+/// `room` is how much more the files may unpack to.
+fn write(entry: &Field<'_>, facts: &Facts, may_wait: bool, room: &mut usize) -> Result<Option<Op>> {
     let Some(path) = entry.map()?.get("path").text()?.filter(|path| !path.is_empty()) else {
         entry.warn("has no `path`, and is skipped");
         return Ok(None);
     };
     let file = File {
         path: absolute(path),
-        content: content(&entry.get("content"), &entry.get("encoding"))?,
+        content: content(&entry.get("content"), &entry.get("encoding"), room)?,
         mode: mode(&entry.get("permissions"), facts),
         owner: owner(entry)?,
         append: entry.get("append").flag(false),
@@ -107,7 +108,7 @@ fn absolute(path: &str) -> String {
     format!("/{}", parts.join("/"))
 }
 
-fn content(content: &Field<'_>, encoding: &Field<'_>) -> Result<Vec<u8>> {
+fn content(content: &Field<'_>, encoding: &Field<'_>, room: &mut usize) -> Result<Vec<u8>> {
     let (is_base64, is_gzip) = match encoding.text_or("")?.trim().to_lowercase().as_str() {
         "" | "text/plain" => (false, false),
         "b64" | "base64" => (true, false),
@@ -124,7 +125,8 @@ fn content(content: &Field<'_>, encoding: &Field<'_>) -> Result<Vec<u8>> {
         bytes = read::base64(&bytes).ok_or_else(|| content.error("is not base64"))?;
     }
     if is_gzip {
-        bytes = read::gunzip(&bytes).map_err(|cause| content.error(format!("cannot be unpacked: {cause}")))?;
+        bytes =
+            read::gunzip_within(&bytes, room).map_err(|cause| content.error(format!("cannot be unpacked: {cause}")))?;
     }
     Ok(bytes)
 }

@@ -18,20 +18,32 @@ pub fn is_gzip(bytes: &[u8]) -> bool {
     bytes.starts_with(&[0x1f, 0x8b])
 }
 
-/// Joins a file's members, and ignores padding after the last, as gzip does.
-pub fn gunzip(mut bytes: &[u8]) -> Result<Vec<u8>, String> {
+pub fn gunzip(bytes: &[u8]) -> Result<Vec<u8>, String> {
+    gunzip_within(bytes, &mut { MAX_BYTES })
+}
+
+/// Joins a file's members, and ignores padding after the last, as gzip does. What it unpacks comes off `room`.
+pub fn gunzip_within(mut bytes: &[u8], room: &mut usize) -> Result<Vec<u8>, String> {
+    // An empty member is work too.
+    const LEAST_COST: usize = 1024;
     let mut unpacked = Vec::new();
     loop {
-        let room = MAX_BYTES + 1 - unpacked.len();
-        let outcome = GzDecoder::new(&mut bytes).take(room as u64).read_to_end(&mut unpacked);
+        let before = unpacked.len();
+        let outcome = GzDecoder::new(&mut bytes).take(*room as u64 + 1).read_to_end(&mut unpacked);
+        spend(room, LEAST_COST.max(unpacked.len() - before))?;
         outcome.map_err(|error| format!("the gzip data is damaged ({error}); pass it as binary, not as text"))?;
-        if unpacked.len() > MAX_BYTES {
-            return Err(format!("the gzip data unpacks to over {} MiB; put large files in the image", MAX_BYTES >> 20));
-        }
         if !is_gzip(bytes) {
             return Ok(unpacked);
         }
     }
+}
+
+/// `room` starts as [`MAX_BYTES`].
+pub fn spend(room: &mut usize, bytes: usize) -> Result<(), String> {
+    let fits = bytes <= *room;
+    *room = room.saturating_sub(bytes);
+    let refusal = || format!("unpacked, there is over {} MiB in all; put large files in the image", MAX_BYTES >> 20);
+    fits.then_some(()).ok_or_else(refusal)
 }
 
 /// White space and missing padding are allowed.
@@ -67,7 +79,10 @@ pub fn text(place: &Place, bytes: &[u8]) -> Result<String, Notice> {
 fn without_padding(text: String) -> String {
     let is_padded = |line: &str| line.is_empty() || line.ends_with([' ', '\t']);
     if text.split_inclusive('\n').filter_map(|line| line.strip_suffix('\n')).all(is_padded) {
-        return text.split('\n').map(|line| line.trim_end_matches([' ', '\t'])).collect::<Vec<_>>().join("\n");
+        let mut trimmed: String =
+            text.split('\n').flat_map(|line| [line.trim_end_matches([' ', '\t']), "\n"]).collect();
+        trimmed.pop();
+        return trimmed;
     }
     text
 }

@@ -6,6 +6,8 @@ use super::Notice;
 use crate::value::{Kind, Value};
 
 const RECURSIONS: [&str; 4] = ["recurse_list", "recurse_array", "recurse_dict", "recurse_str"];
+/// Several times the length of all the settings that there are.
+const MAX_TEXT_BYTES: usize = 1024;
 
 /// The settings for each type of value. A type that has no entry is never changed.
 pub struct Rules(Vec<(String, Vec<String>)>);
@@ -104,6 +106,9 @@ fn is_text(value: &Value) -> bool {
 }
 
 fn from_text(text: &str) -> Option<Vec<(String, Vec<String>)>> {
+    if text.len() > MAX_TEXT_BYTES {
+        return None;
+    }
     let rule = |rule: &str| {
         let (name, settings) = rule.strip_suffix(')')?.split_once('(')?;
         Some((word(name), settings.split(',').map(word).filter(|setting| !setting.is_empty()).collect()))

@@ -7,6 +7,8 @@ use mail_parser::{MessageParser, MimeHeaders, decoders::quoted_printable::quoted
 
 use super::{decode, form::after_marker};
 
+const MAX_HEAD_BYTES: usize = 64 << 10;
+
 #[derive(Default)]
 pub struct Headers {
     /// In lower case.
@@ -29,13 +31,16 @@ pub fn is_mime(bytes: &[u8]) -> bool {
 }
 
 impl<'a> Entity<'a> {
-    pub fn parse(bytes: &'a [u8]) -> Self {
+    pub fn parse(bytes: &'a [u8]) -> Result<Self, String> {
         let (head, body) = cut_head(bytes);
+        if head.len() > MAX_HEAD_BYTES {
+            return Err(format!("MIME headers are over {} KiB; end them with an empty line", MAX_HEAD_BYTES >> 10));
+        }
         let mut head: Vec<u8> = lines(head).flat_map(|line| [line.trim_ascii_end(), b"\n"].concat()).collect();
         head.push(b'\n');
         let message = MessageParser::new().with_mime_headers().parse_headers(&head);
         let Some(message) = message.filter(|message| !message.parts.is_empty()) else {
-            return Self { headers: Headers::default(), boundary: None, encoding: String::new(), body };
+            return Ok(Self { headers: Headers::default(), boundary: None, encoding: String::new(), body });
         };
         let header = |name: &str| {
             let mut headers = message.headers_raw();
@@ -51,7 +56,7 @@ impl<'a> Entity<'a> {
         };
         let boundary = content_type.and_then(|it| it.attribute("boundary")).map(str::to_owned);
         let encoding = header("content-transfer-encoding").unwrap_or_default().to_ascii_lowercase();
-        Self { headers, boundary, encoding, body }
+        Ok(Self { headers, boundary, encoding, body })
     }
 
     pub fn is_multipart(&self) -> bool {
@@ -106,7 +111,7 @@ fn cut_head(bytes: &[u8]) -> (&[u8], &[u8]) {
         let name = line.iter().take_while(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(byte)).count();
         let is_header = name > 0 && line.get(name) == Some(&b':');
         let is_folded = end > 0 && line[0].is_ascii_whitespace();
-        if !is_header && !is_folded {
+        if !is_header && !is_folded || end > MAX_HEAD_BYTES {
             break;
         }
         end += line.len();

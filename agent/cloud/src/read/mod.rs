@@ -8,14 +8,13 @@ mod merge;
 mod mime;
 mod parts;
 mod patch;
-mod repair;
 #[cfg(test)]
 mod tests;
 pub mod yaml;
 
 use std::{collections::BTreeMap, fmt};
 
-pub use decode::{base64, gunzip};
+pub use decode::{base64, gunzip, gunzip_within};
 pub use form::ScriptKind;
 
 use self::{form::Form, merge::Rules, parts::Leaf};
@@ -26,6 +25,9 @@ use crate::{
 
 /// For user-data with everything unpacked and included, and so for any one piece of it.
 pub const MAX_BYTES: usize = 16 << 20;
+/// Jinja templates and JSON patches are programs, which can do much with few bytes.
+const MAX_PROGRAMS: usize = 16;
+const MAX_PROGRAM_BYTES: usize = 1 << 20;
 
 pub struct Sources<'a> {
     /// Empty if there is none.
@@ -125,7 +127,7 @@ impl fmt::Display for Notice {
 
 pub fn read(sources: &Sources) -> UserData {
     let found = UserData { config: Value::empty_map(&Place::of("user-data")), ..UserData::default() };
-    let mut reader = Reader { instance: sources.instance, budget: yaml::Budget::default(), found };
+    let mut reader = Reader::new(sources.instance, found);
     match parts::split(sources) {
         Ok((leaves, wanted)) => {
             reader.found.wanted = wanted;
@@ -139,6 +141,16 @@ pub fn read(sources: &Sources) -> UserData {
     reader.found.container_linux = container_linux::adapt(&mut reader.found.config, sources.instance);
     reader.add_image(sources.image);
     reader.found
+}
+
+/// As [`read`] finds them, without the cost of reading the other parts.
+pub fn node_configs(user_data: &[u8]) -> Vec<Result<Value, Notice>> {
+    let instance = &InstanceData::default();
+    let sources = Sources { user_data, image: &[], instance, included: &BTreeMap::new() };
+    let mut reader = Reader::new(instance, UserData::default());
+    let (leaves, _) = parts::split(&sources).unwrap_or_default();
+    leaves.into_iter().filter(|leaf| leaf.form == Form::NodeConfig).for_each(|leaf| drop(reader.take(leaf)));
+    reader.found.node_configs
 }
 
 /// One that stands alone, in a file of this name.
@@ -158,14 +170,27 @@ pub fn config(text: &str) -> Value {
 struct Reader<'a> {
     instance: &'a InstanceData,
     budget: yaml::Budget,
+    programs: usize,
+    patch_operations: usize,
     found: UserData,
 }
 
-impl Reader<'_> {
+impl<'a> Reader<'a> {
+    fn new(instance: &'a InstanceData, found: UserData) -> Self {
+        Self { instance, budget: yaml::Budget::default(), programs: 0, patch_operations: 0, found }
+    }
+
     fn take(&mut self, mut leaf: Leaf) -> Result<(), Notice> {
         self.found.parts.push(Part { name: leaf.place.part.to_string(), form: leaf.form.name() });
         if self.is_for_another_instance(leaf.launch_index) {
             return Ok(());
+        }
+        if matches!(leaf.form, Form::Jinja | Form::Patch) {
+            self.programs += 1;
+            if self.programs > MAX_PROGRAMS {
+                let message = format!("there are over {MAX_PROGRAMS} Jinja templates and JSON patches; join some");
+                return Err(Notice::dropped(&leaf.place, message));
+            }
         }
         if leaf.form == Form::Jinja {
             let text = self.render(&leaf.place, &leaf.body)?;
@@ -183,7 +208,7 @@ impl Reader<'_> {
             Form::Config => self.add_config(&leaf),
             Form::Patch => {
                 let text = decode::text(&leaf.place, &leaf.body)?;
-                self.found.config = patch::apply(&leaf.place, &self.found.config, &text)?;
+                self.found.config = patch::apply(&leaf.place, &self.found.config, &text, &mut self.patch_operations)?;
                 Ok(())
             }
             Form::Script(kind) => self.add_script(&leaf, kind),
@@ -225,7 +250,7 @@ impl Reader<'_> {
         };
         let rendered = jinja::render(&template, &self.instance.context())
             .map_err(|(line, message)| Notice::dropped(&place.at(line), message))?;
-        self.budget.spend(place, 0, rendered.len())?;
+        self.budget.spend(0, rendered.len()).map_err(|fault| yaml::notice(place, fault))?;
         let missing = jinja::missing(&rendered);
         if !missing.is_empty() {
             let message = format!("instance data has no {}; see `cloud-init query --all`", missing.join(", "));

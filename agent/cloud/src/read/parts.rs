@@ -11,6 +11,8 @@ use crate::value::{Kind, Place, Value};
 const MAX_NESTING: usize = 10;
 const MAX_PARTS: usize = 256;
 const MAX_INCLUDES: usize = 64;
+/// A line counts once more for each MIME entity that it is in.
+const MAX_LINES: usize = 1_000_000;
 
 /// Types that say too little to overrule a marker. Tools label anything at all as a shell script.
 const VAGUE_TYPES: [&str; 3] = ["text/plain", "text/x-not-multipart", "text/x-shellscript"];
@@ -27,8 +29,9 @@ pub struct Leaf {
 /// Fails as a whole: with a container unread, nobody can tell what the rest depends on.
 pub fn split(sources: &Sources) -> Result<(Vec<Leaf>, Vec<Include>), Notice> {
     let (leaves, wanted, budget) = Default::default();
-    let mut splitter = Splitter { sources, leaves, wanted, budget, includes: 0, bytes: 0 };
-    splitter.content(&Place::of("user-data"), Headers::default(), sources.user_data, 0)?;
+    let mut splitter =
+        Splitter { sources, leaves, wanted, budget, includes: 0, entities: 0, lines: 0, room: MAX_BYTES };
+    splitter.input(&Place::of("user-data"), sources.user_data, 0)?;
     Ok((splitter.leaves, splitter.wanted))
 }
 
@@ -38,30 +41,37 @@ struct Splitter<'a> {
     wanted: Vec<Include>,
     budget: yaml::Budget,
     includes: usize,
-    bytes: usize,
+    entities: usize,
+    lines: usize,
+    /// How much more may be included or unpacked.
+    room: usize,
 }
 
 impl Splitter<'_> {
+    /// The user-data itself, or what an include brought.
+    fn input(&mut self, place: &Place, bytes: &[u8], depth: usize) -> Result<(), Notice> {
+        decode::spend(&mut self.room, bytes.len()).map_err(|message| Notice::error(place, message))?;
+        self.content(place, Headers::default(), bytes, depth)
+    }
+
     fn content(&mut self, place: &Place, mut headers: Headers, bytes: &[u8], depth: usize) -> Result<(), Notice> {
-        self.check(place, depth, self.bytes + bytes.len())?;
+        check_depth(place, depth)?;
         if decode::is_gzip(bytes) {
-            let unpacked = decode::gunzip(bytes).map_err(|message| Notice::error(place, message))?;
-            // Packed data counts too, or parts that unpack to empty archives would cost nothing.
-            self.bytes += bytes.len();
+            let unpacked =
+                decode::gunzip_within(bytes, &mut self.room).map_err(|message| Notice::error(place, message))?;
             headers.mime_type.take_if(|name| name.starts_with("application/"));
             return self.content(place, headers, &unpacked, depth + 1);
         }
         let body = decode::utf8(bytes);
         let declared = headers.mime_type.as_deref();
+        // nodeadm takes base64 in a part that does not declare it.
+        if declared.is_some_and(|name| Form::of_type(name) == Form::NodeConfig)
+            && let Some(inner) = decode::base64(&body).filter(|inner| is_user_data(inner))
+        {
+            return self.content(place, headers, &inner, depth + 1);
+        }
         let form = match (declared, Form::sniff(&body)) {
             (Some("message/rfc822"), _) => return self.entity(place, &body, depth + 1),
-            // nodeadm takes base64 in a part that does not declare it.
-            (Some(name), _)
-                if Form::of_type(name) == Form::NodeConfig
-                    && let Some(inner) = decode::base64(&body).filter(|inner| is_user_data(inner)) =>
-            {
-                return self.content(place, headers, &inner, depth + 1);
-            }
             (Some(name), _) if !VAGUE_TYPES.contains(&name) => Form::of_type(name),
             (_, Some(form)) => form,
             (Some(name @ "text/x-shellscript"), None) => Form::of_type(name),
@@ -76,14 +86,12 @@ impl Splitter<'_> {
     }
 
     fn part(&mut self, place: &Place, headers: Headers, form: Form, body: Vec<u8>, depth: usize) -> Result<(), Notice> {
-        self.bytes += body.len();
-        self.check(place, depth, self.bytes)?;
+        check_depth(place, depth)?;
+        self.count_lines(place, &body)?;
         match form {
             Form::Include { once } => self.include(place, &body, once, depth + 1),
             Form::Archive => self.archive(place, &body, depth + 1),
-            _ if self.leaves.len() == MAX_PARTS => {
-                Err(Notice::error(place, format!("there are over {MAX_PARTS} parts; join some")))
-            }
+            _ if self.leaves.len() == MAX_PARTS => Err(too_many_parts(place)),
             form => {
                 let name = headers.filename.as_deref().and_then(file_name);
                 let place = Place::of(&name.unwrap_or_else(|| format!("part-{:03}", self.leaves.len() + 1)));
@@ -94,23 +102,26 @@ impl Splitter<'_> {
         }
     }
 
-    fn check(&self, place: &Place, depth: usize, bytes: usize) -> Result<(), Notice> {
-        if depth > MAX_NESTING {
-            let message = format!("MIME, gzip, archives and includes nest over {MAX_NESTING} deep; look for a loop");
-            return Err(Notice::error(place, message));
-        }
-        if bytes > MAX_BYTES {
-            let message = format!("unpacked, there is over {} MiB; put large files in the image", MAX_BYTES >> 20);
-            return Err(Notice::error(place, message));
+    fn count_lines(&mut self, place: &Place, bytes: &[u8]) -> Result<(), Notice> {
+        self.lines += bytes.iter().filter(|byte| **byte == b'\n').count();
+        if self.lines > MAX_LINES {
+            return Err(Notice::error(
+                place,
+                format!("there are over {MAX_LINES} lines; put large files in the image"),
+            ));
         }
         Ok(())
     }
 
     fn entity(&mut self, place: &Place, bytes: &[u8], depth: usize) -> Result<(), Notice> {
-        // Headers and the text between parts are work too, though they are in no part.
-        self.budget.spend(place, 1, bytes.len() / MAX_NESTING).map_err(fatal)?;
-        self.check(place, depth, self.bytes)?;
-        let entity = Entity::parse(bytes);
+        check_depth(place, depth)?;
+        self.count_lines(place, bytes)?;
+        // Containers and empty parts are work too.
+        self.entities += 1;
+        if self.entities > 4 * MAX_PARTS {
+            return Err(too_many_parts(place));
+        }
+        let entity = Entity::parse(bytes).map_err(|message| Notice::error(place, message))?;
         if !entity.is_multipart() {
             let body = entity.body().map_err(|message| Notice::error(place, message))?;
             return self.content(place, entity.headers, &body, depth);
@@ -146,7 +157,7 @@ impl Splitter<'_> {
             match self.sources.included.get(&include.url) {
                 Some(body) => {
                     let first = self.leaves.len();
-                    self.content(&Place::of(&include.to_string()), Headers::default(), body, depth)?;
+                    self.input(&Place::of(&include.to_string()), body, depth)?;
                     // Whether this is a node is decided before anything is fetched.
                     for leaf in self.leaves[first..].iter_mut().filter(|leaf| leaf.form == Form::NodeConfig) {
                         leaf.form = Form::IncludedNodeConfig;
@@ -184,6 +195,18 @@ impl Splitter<'_> {
         }
         Ok(())
     }
+}
+
+fn check_depth(place: &Place, depth: usize) -> Result<(), Notice> {
+    if depth > MAX_NESTING {
+        let message = format!("MIME, gzip, archives and includes nest over {MAX_NESTING} deep; look for a loop");
+        return Err(Notice::error(place, message));
+    }
+    Ok(())
+}
+
+fn too_many_parts(place: &Place) -> Notice {
+    Notice::error(place, format!("there are over {MAX_PARTS} parts; join some"))
 }
 
 fn fatal(notice: Notice) -> Notice {

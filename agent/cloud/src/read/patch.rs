@@ -1,24 +1,30 @@
 //! `#cloud-config-jsonp`: a JSON Patch on the config so far.
 
+use berth_shared::yaml::{MAX_DEPTH, MAX_EXPANDED_BYTES, MAX_VALUES};
 use json_patch::PatchOperation;
 use serde_json::Value as Json;
 
 use super::{
-    MAX_BYTES, Notice,
+    MAX_PROGRAM_BYTES, Notice,
     form::{PATCH, after_marker},
-    yaml::{MAX_DEPTH, MAX_VALUES},
 };
 use crate::value::{Kind, Place, Value};
 
 const MAX_OPERATIONS: usize = 256;
 
-pub fn apply(place: &Place, config: &Value, text: &str) -> Result<Value, Notice> {
+/// `done` counts the operations of all the user-data's patches.
+pub fn apply(place: &Place, config: &Value, text: &str, done: &mut usize) -> Result<Value, Notice> {
+    if text.len() > MAX_PROGRAM_BYTES {
+        let message = format!("the patch is over {} MiB; make it a cloud-config", MAX_PROGRAM_BYTES >> 20);
+        return Err(Notice::dropped(place, message));
+    }
     let json = after_marker(text.as_bytes(), PATCH).unwrap_or(text.as_bytes());
     let operations: Vec<PatchOperation> = serde_json::from_slice(json).map_err(|error| {
         Notice::dropped(&place.at(error.line()), "this is not a JSON Patch: a list of objects with `op` and `path`")
     })?;
-    if operations.len() > MAX_OPERATIONS {
-        return Err(Notice::dropped(place, format!("the patch has over {MAX_OPERATIONS} operations; shorten it")));
+    *done += operations.len();
+    if *done > MAX_OPERATIONS {
+        return Err(Notice::dropped(place, format!("the patches have over {MAX_OPERATIONS} operations; use fewer")));
     }
     let mut document = config.to_json();
     for (operation, number) in operations.into_iter().zip(1..) {
@@ -43,7 +49,7 @@ fn fits(json: &Json, depth: usize, (values, bytes): &mut (usize, usize)) -> bool
         _ => true,
     };
     (*values, *bytes) = spent;
-    children_fit && depth <= MAX_DEPTH && *values <= MAX_VALUES && *bytes <= MAX_BYTES
+    children_fit && depth <= MAX_DEPTH && *values <= MAX_VALUES && *bytes <= MAX_EXPANDED_BYTES
 }
 
 /// What the patch left alone keeps its place and its spelling, such as `0644` or `off`.

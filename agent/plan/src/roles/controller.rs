@@ -7,7 +7,7 @@ use berth_shared::{
 use serde_json::json;
 
 use super::{
-    PlanError, addons,
+    PlanError,
     control_plane::{self as plane, ADMIN, API_SERVER, CONTROLLER_MANAGER, ETCD_CLIENT, SCHEDULER, local_api},
     host::Host,
     identity,
@@ -68,7 +68,9 @@ pub fn plan(host: &mut Host<'_>, controller: &Controller) -> Result<(), PlanErro
         let publish = Action::PublishBootstrapToken { api: admin.clone() };
         host.plan.add("publish bootstrap token", &[roles, allowed], publish);
     }
-    addons::plan(host, controller, &admin, roles);
+    // Even with none, as there may be earlier ones to remove. Nothing waits for this: the Node waits for its pods.
+    let manifests = controller.addons.manifests.clone();
+    host.plan.add("apply add-ons", &[roles], Action::ApplyManifests { api: admin.clone(), manifests });
     let registered = kubelet.run(host, &[api_ready], &[roles]);
     host.plan.add("label node", &[registered], apply(vec![role_label(&inputs.facts.instance_id)]));
     if let Some(target_group) = inputs.launch.api_target_group.clone() {

@@ -26,7 +26,8 @@ pub fn plan(host: &mut Host<'_>, member: &Etcd) -> Result<(), PlanError> {
     let mut service = service(name, &member.settings, &clients.path);
     // The operator's certificate cannot name the address that a peer's calls leave by.
     if host.inputs.spec.leaves == Leaves::Shipped {
-        service = service.line("Environment=ETCD_EXPERIMENTAL_PEER_SKIP_CLIENT_SAN_VERIFICATION=true");
+        let stage = if member.settings.has_only_stable_flags { "" } else { "EXPERIMENTAL_" };
+        service = service.line(format!("Environment=ETCD_{stage}PEER_SKIP_CLIENT_SAN_VERIFICATION=true"));
     }
     let files = vec![service.file(), unit::mount(&link, ETCD_MOUNT, FILESYSTEM), clients];
     let [blkid, mkfs] = formatting_programs(FILESYSTEM);

@@ -1,6 +1,5 @@
 //! The planners: one for each role, and the parts that roles share.
 
-mod addons;
 mod control_plane;
 mod controller;
 mod etcd;

@@ -4,11 +4,15 @@ use std::collections::BTreeMap;
 
 use berth_shared::{
     pki::Authority,
-    spec::{BIN_DIR, CNI_BIN_DIR, Join, Node, NodeGoal, Overrides, Role},
+    spec::{CNI_BIN_DIR, Join, Node, NodeGoal, Overrides, Role},
 };
 use serde_json::{Value, json};
 
-use super::{Inputs, PlanError, control_plane, host::Host, worker};
+use super::{
+    Inputs, PlanError, control_plane,
+    host::{Host, path_line},
+    worker,
+};
 use crate::{
     facts::Facts,
     paths,
@@ -18,6 +22,7 @@ use crate::{
 
 const CONTAINERD_CONFIG: &str = "/etc/containerd/config.toml";
 const SYSCTL_CONFIG: &str = "/etc/sysctl.d/90-berth.conf";
+const KERNEL_UNIT: &str = "berth-kernel.service";
 
 /// A node, and how its kubelet reaches the API.
 pub struct Kubelet<'a> {
@@ -56,6 +61,7 @@ impl Kubelet<'_> {
         let mut files = vec![
             containerd.file(),
             kubelet.file(),
+            kernel_service(),
             File::public(SYSCTL_CONFIG, "net.ipv4.ip_forward = 1\n-net.bridge.bridge-nf-call-iptables = 1\n"),
             File::public(CONTAINERD_CONFIG, toml::to_string(&self.containerd_config())?),
             File::json(paths::config("kubelet.json"), &self.kubelet_config(facts)),
@@ -155,6 +161,7 @@ impl Kubelet<'_> {
         }
         Service::new("kubelet", "Kubernetes node agent")
             .wants("containerd.service")
+            .wants(KERNEL_UNIT)
             .flags(flags)
             .flags(&self.node.kubelet_flags)
     }
@@ -229,19 +236,29 @@ fn private_dns_name(facts: &Facts) -> String {
     }
 }
 
+/// Pods need it and containerd does not, so the two start together.
+fn kernel_service() -> File {
+    let modules = "modprobe@overlay.service modprobe@br_netfilter.service";
+    let content = format!(
+        "[Unit]\nDescription=Kernel modules and settings for pods\nWants={modules}\nAfter={modules}\n\n\
+         [Service]\nType=oneshot\nRemainAfterExit=yes\nExecStart=/usr/lib/systemd/systemd-sysctl {SYSCTL_CONFIG}\n"
+    );
+    File::public(format!("{}/{KERNEL_UNIT}", paths::UNITS), content)
+}
+
 fn containerd_service() -> Service {
     Service::new("containerd", "Container runtime")
         .notifies()
-        .wants("modprobe@overlay.service")
-        .wants("modprobe@br_netfilter.service")
+        .starts_beside(KERNEL_UNIT)
         .flags([("config", CONTAINERD_CONFIG)])
-        .line(format!("ExecStartPre=/usr/lib/systemd/systemd-sysctl {SYSCTL_CONFIG}"))
-        .line(format!("Environment=PATH={BIN_DIR}:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"))
+        .line(path_line())
         // Containers keep their own cgroups, and outlive a restart of the runtime.
         .line("Delegate=yes")
         .line("KillMode=process")
         .line("OOMScoreAdjust=-999")
         .line("TasksMax=infinity")
+        // Containers inherit it. With systemd's soft limit of 1024, proxies and databases run out of files.
+        .line("LimitNOFILE=1048576")
 }
 
 /// The API at `url`, as the holder of `credential`.

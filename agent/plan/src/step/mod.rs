@@ -7,7 +7,7 @@ mod secrets;
 
 use std::fmt;
 
-use berth_shared::spec::{AddressKind, NodeGoal, Package, UnitCommand};
+use berth_shared::spec::{AddressKind, Manifest, NodeGoal, Package, UnitCommand};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -119,11 +119,15 @@ pub enum Action {
     PublishBootstrapToken {
         api: Probe,
     },
+    /// Also removes what earlier manifests made and these lack.
+    ApplyManifests {
+        api: Probe,
+        #[serde(serialize_with = "objects::names")]
+        manifests: Vec<Manifest>,
+    },
 
     #[serde(untagged)]
     Host(HostAction),
-    #[serde(untagged)]
-    Addon(AddonAction),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]

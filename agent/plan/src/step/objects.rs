@@ -5,21 +5,8 @@ use berth_shared::{sealed::Secret, spec::Manifest};
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
-use super::Probe;
-
-#[derive(Debug, Serialize)]
-#[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
-pub enum AddonAction {
-    /// Also removes what earlier manifests made and these lack.
-    ApplyManifests {
-        api: Probe,
-        #[serde(serialize_with = "names")]
-        manifests: Vec<Manifest>,
-    },
-}
-
 /// Only these are in printed plans: a manifest may hold anything.
-fn names<S: Serializer>(manifests: &[Manifest], serializer: S) -> Result<S::Ok, S::Error> {
+pub(super) fn names<S: Serializer>(manifests: &[Manifest], serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_seq(manifests.iter().map(|manifest| &manifest.name))
 }
 

@@ -4,6 +4,8 @@ mod evict;
 mod hook;
 mod node;
 mod notice;
+#[cfg(test)]
+mod tests;
 
 use std::{convert::Infallible, time::Duration};
 

@@ -8,6 +8,9 @@ use crate::{cluster::group::Group, file::CloudController};
 
 const NAME: &str = "aws-cloud-controller-manager";
 const CONFIG_DIR: &str = "/etc/cloud-controller";
+/// By minor version, the latest patch that has an image: not every one does. 1.34.0 crashes on a Node whose instance
+/// EC2 has forgotten.
+const PATCHES: [(u32, u32); 5] = [(31, 9), (32, 8), (33, 4), (34, 3), (35, 2)];
 
 pub fn amend(setting: &Setting<'_>, groups: &mut [Group]) {
     for group in groups {
@@ -41,6 +44,11 @@ pub fn manifest(setting: &Setting<'_>, controller: &CloudController) -> Unpinned
     Unpinned::own("cloud-controller", objects)
 }
 
+fn image(minor: u32) -> String {
+    let patch = PATCHES.iter().find(|(known, _)| *known == minor).map_or(0, |(_, patch)| *patch);
+    format!("registry.k8s.io/provider-aws/cloud-controller-manager:v1.{minor}.{patch}")
+}
+
 fn pod(setting: &Setting<'_>, controller: &CloudController) -> Value {
     let flags = [
         ("bind-address", "127.0.0.1"),
@@ -55,7 +63,7 @@ fn pod(setting: &Setting<'_>, controller: &CloudController) -> Value {
     // Its own node's API server, so that it waits for neither kube-proxy nor the pod network.
     environment.insert("KUBERNETES_SERVICE_HOST".into(), "127.0.0.1".into());
     environment.insert("KUBERNETES_SERVICE_PORT".into(), API_SERVER_PORT.to_string());
-    let image = format!("registry.k8s.io/provider-aws/cloud-controller-manager:v1.{}.0", setting.minor);
+    let image = image(setting.minor);
     json!({
         "hostNetwork": true,
         "nodeSelector": { CONTROL_PLANE: "" },
@@ -73,4 +81,19 @@ fn pod(setting: &Setting<'_>, controller: &CloudController) -> Value {
         }],
         "volumes": [{ "name": "config", "configMap": { "name": NAME } }],
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{cluster::OLDEST_KUBERNETES, packages::KUBERNETES};
+
+    #[test]
+    fn each_kubernetes_that_berth_knows_gets_a_patched_controller_of_its_own_minor() {
+        for minor in OLDEST_KUBERNETES.1..=KUBERNETES.1 + 1 {
+            let image = image(minor);
+            assert!(image.contains(&format!(":v1.{minor}.")) && !image.ends_with(".0"), "{image}");
+        }
+        assert!(image(99).ends_with(":v1.99.0"));
+    }
 }

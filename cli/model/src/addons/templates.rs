@@ -12,7 +12,7 @@ use crate::{
         findings::{Findings, suggest},
         tree::Path,
     },
-    stacks::Stack,
+    stacks::{Stack, template::encode},
 };
 
 /// By the suffix of the stack's name.
@@ -51,7 +51,7 @@ impl Additions {
                 }
                 template[section][id] = body.clone();
             }
-            stack.template = format!("{template:#}\n").into_bytes();
+            stack.template = encode(&template);
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! A pool's own cloud-config. Its keys are for the node to judge; only its YAML is checked here.
 
-use saphyr_parser::Parser;
+use berth_shared::yaml::{self, Fault};
 
 use crate::read::{findings::Findings, tree::Path};
 
@@ -14,9 +14,8 @@ pub fn resolve(text: &str, path: &Path, findings: &mut Findings<'_>) -> String {
     }
     if text.starts_with("#!") {
         findings.error(path, "syntax", "is a script, not cloud-config", "put its commands under runcmd");
-    } else if let Some(error) = Parser::new_from_str(text).find_map(Result::err) {
-        let message = format!("is not YAML, at its line {}: {}", error.marker().line(), error.info());
-        findings.error(path, "syntax", message, "mend that line");
+    } else if let Err(Fault { line, code, cause, remedy }) = yaml::check(text) {
+        findings.error(path, code, format!("at its line {line}, {cause}"), remedy);
     }
     if text.starts_with(HEADER) { text.to_owned() } else { format!("{HEADER}\n{text}") }
 }

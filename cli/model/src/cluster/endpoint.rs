@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use berth_shared::{partition::Partition, spec::RoleKind};
+use berth_shared::spec::RoleKind;
 use ipnet::Ipv4Net;
 
 use super::{
-    check_unique,
+    checks::{check_region, check_unique},
     group::Group,
     network::{Id, Network, Route, Subnet},
 };
@@ -267,10 +267,8 @@ fn check_existing(keys: &file::LoadBalancer, region: &str, path: &Path, findings
         let message = format!("cannot go with {}: berth makes no load balancer", chosen.unwrap_or("`managed: false`"));
         findings.error(&path.at(key), "conflict", message, "remove one of the two");
     }
-    let prefix = format!("arn:{}:elasticloadbalancing:{region}:", Partition::of(region).name);
-    if !region.is_empty() && keys.target_group_arn.as_ref().is_some_and(|arn| !arn.starts_with(&prefix)) {
-        let remedy = format!("name one that starts with {prefix}");
-        findings.error(&path.at("targetGroupArn"), "region", format!("is not in {region}"), remedy);
+    if let Some(arn) = &keys.target_group_arn {
+        check_region(arn, "elasticloadbalancing", region, &path.at("targetGroupArn"), findings);
     }
 }
 

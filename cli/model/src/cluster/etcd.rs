@@ -15,6 +15,7 @@ use super::{
 use crate::{
     error::Error,
     file::{File, Identity},
+    packages::Version,
     read::{findings::Findings, tree::Path},
 };
 
@@ -68,7 +69,9 @@ pub fn amend(file: &File, groups: &mut [Group], findings: &mut Findings<'_>) {
         let dns_name = etcd.internal_domain_name.as_deref().map(in_domain);
         names.extend(dns_name.clone());
         let (quota_bytes, compaction_hours) = (etcd.quota_backend_bytes, etcd.auto_compaction_retention);
-        member.settings = Settings { dns_name, quota_bytes, compaction_hours, ..Settings::default() };
+        let has_only_stable_flags = etcd.version.as_deref().and_then(Version::parse) >= Some(Version(3, 7, 0));
+        member.settings =
+            Settings { dns_name, quota_bytes, compaction_hours, has_only_stable_flags, ..Settings::default() };
         // etcd stops cleanly at its quota, but not on a full disk.
         if index == 0 && quota_bytes.is_some_and(|quota| quota >= u64::from(member.volume_gib) << 30) {
             let message = format!("does not fit the data volume of {} GiB", member.volume_gib);

@@ -8,7 +8,11 @@ use berth_shared::{
 };
 use serde_json::{Value as Json, json};
 
-use super::{Cluster, check_unique, group::Group};
+use super::{
+    Cluster,
+    checks::{check_partition, check_unique},
+    group::Group,
+};
 use crate::{
     file::{self, File},
     read::{findings::Findings, tree::Path},
@@ -18,11 +22,7 @@ use crate::{
 impl Cluster {
     /// The people whom berth's own controllers let in.
     pub fn access(&self) -> &[spec::Access] {
-        let listed = self.groups.iter().find_map(|group| match &group.role {
-            Role::Controller(controller) => Some(controller.authenticator.access.as_slice()),
-            _ => None,
-        });
-        listed.unwrap_or_default()
+        self.controller().map_or(&[], |controller| &controller.authenticator.access)
     }
 }
 
@@ -84,13 +84,9 @@ fn check_access(file: &File, groups: &[Group], findings: &mut Findings<'_>) {
     let (entries, list) = (&file.identity.access, Path::of("access"));
     let principals = entries.iter().enumerate().map(|(index, entry)| Principal::of(&entry.arn).ok_or(index));
     check_unique(principals, &list, "arn", findings);
-    let partition = Partition::of(&file.region).name;
     for (index, entry) in entries.iter().enumerate() {
         let (Some(principal), path) = (Principal::of(&entry.arn), list.at(index)) else { continue };
-        if !file.region.is_empty() && principal.partition != partition {
-            let remedy = format!("name a role or user that starts with arn:{partition}:");
-            findings.error(&path.at("arn"), "partition", format!("is not in {}'s partition", file.region), remedy);
-        }
+        check_partition(&entry.arn, &file.region, &path.at("arn"), findings);
         let mut roles = groups.iter().filter_map(|group| Principal::of(group.iam.role_arn.as_ref()?));
         if roles.any(|role| role == principal) {
             findings.error(
@@ -121,12 +117,10 @@ fn check_access(file: &File, groups: &[Group], findings: &mut Findings<'_>) {
 }
 
 fn check_service_roles(file: &File, findings: &mut Findings<'_>) {
-    let prefix = format!("arn:{}:", Partition::of(&file.region).name);
     let for_eks = file.eks.as_ref().and_then(|eks| eks.role_arn.as_deref());
     for (key, arn) in [("cloudFormationRoleArn", file.cloud_formation_role_arn.as_deref()), ("eks.roleArn", for_eks)] {
-        if !file.region.is_empty() && arn.is_some_and(|arn| !arn.starts_with(&prefix)) {
-            let remedy = format!("name a role that starts with {prefix}");
-            findings.error(&Path::of(key), "partition", format!("is not in {}'s partition", file.region), remedy);
+        if let Some(arn) = arn {
+            check_partition(arn, &file.region, &Path::of(key), findings);
         }
     }
 }

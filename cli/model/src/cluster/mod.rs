@@ -1,5 +1,6 @@
 //! A checked cluster: the file with its defaults filled in and its references followed.
 
+mod checks;
 mod cloud_config;
 pub(crate) mod control_plane;
 pub(crate) mod disk;
@@ -15,9 +16,20 @@ mod snapshots;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use berth_shared::{bucket::Layout, partition::Partition};
+use berth_shared::{
+    bucket::Layout,
+    partition::Partition,
+    spec::{Controller, Role},
+};
 
-use self::{eks::Eks, endpoint::Endpoints, group::Group, network::Network};
+pub(crate) use self::checks::check_unique;
+use self::{
+    checks::{check_region, check_tag_key},
+    eks::Eks,
+    endpoint::Endpoints,
+    group::Group,
+    network::Network,
+};
 use crate::{
     addons::Addons,
     diagnostic::Severity,
@@ -58,7 +70,9 @@ pub struct Cluster {
 impl Cluster {
     /// The result is fit to use only if no error was found.
     pub(crate) fn resolve(file: File, findings: &mut Findings<'_>) -> Self {
-        check_key(&file, findings);
+        if let Some(arn) = &file.kms_key_arn {
+            check_region(arn, "kms", &file.region, &Path::of("kmsKeyArn"), findings);
+        }
         check_tags(&file.stack_tags.entries, findings);
         let network = Network::resolve(&file, findings);
         let mut groups = group::resolve(&file, &network, findings);
@@ -127,6 +141,14 @@ impl Cluster {
         downloads.chain(self.addons.downloads()).collect::<BTreeSet<_>>().into_iter().collect()
     }
 
+    /// `None` on EKS.
+    pub(crate) fn controller(&self) -> Option<&Controller> {
+        self.groups.iter().find_map(|group| match &group.role {
+            Role::Controller(controller) => Some(&**controller),
+            _ => None,
+        })
+    }
+
     pub(crate) fn partition(&self) -> Partition {
         Partition::of(&self.region)
     }
@@ -152,43 +174,10 @@ fn catalogue(file: &File, findings: &mut Findings<'_>) -> Catalogue {
     }
 }
 
-fn check_key(file: &File, findings: &mut Findings<'_>) {
-    let prefix = format!("arn:{}:kms:{}:", Partition::of(&file.region).name, file.region);
-    if !file.region.is_empty() && file.kms_key_arn.as_ref().is_some_and(|arn| !arn.starts_with(&prefix)) {
-        let (message, remedy) = (format!("is not in {}", file.region), format!("name a key that starts with {prefix}"));
-        findings.error(&Path::of("kmsKeyArn"), "region", message, remedy);
-    }
-}
-
 fn check_tags(tags: &BTreeMap<String, String>, findings: &mut Findings<'_>) {
     let path = Path::of("stackTags");
     if tags.len() > MAX_STACK_TAGS {
         findings.error(&path, "limit", format!("has {} tags", tags.len()), format!("give at most {MAX_STACK_TAGS}"));
     }
-    for key in tags.keys() {
-        if let Some(prefix) = ["aws:", "berth:"].iter().find(|prefix| key.to_lowercase().starts_with(*prefix)) {
-            findings.error(
-                &path.at(key),
-                "reserved",
-                format!("tags that start with {prefix} are reserved"),
-                "rename it",
-            );
-        }
-    }
-}
-
-/// Reports each item of the list at `path` whose `key` repeats that of an earlier one.
-pub(crate) fn check_unique<T: Ord>(
-    values: impl IntoIterator<Item = T>,
-    path: &Path,
-    key: &str,
-    findings: &mut Findings<'_>,
-) {
-    let mut seen = BTreeSet::new();
-    for (index, value) in values.into_iter().enumerate() {
-        if !seen.insert(value) {
-            let message = "clashes with an earlier item of the list";
-            findings.error(&path.at(index).at(key), "duplicate", message, "change or remove one of the two");
-        }
-    }
+    tags.keys().for_each(|key| check_tag_key(key, &["aws:", "berth:"], &path, findings));
 }

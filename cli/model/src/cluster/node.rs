@@ -1,7 +1,6 @@
 //! What a group's kubelets register with, and the overrides for their components.
 
-pub use berth_shared::spec::kubelet_may_set;
-use berth_shared::spec::{self, NodeGoal, Overrides};
+use berth_shared::spec::{self, NodeGoal, Overrides, kubelet_may_set};
 use serde_json::Value;
 
 use super::{check_unique, network::Network};

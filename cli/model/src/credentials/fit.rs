@@ -1,9 +1,6 @@
 //! Whether a folder of credentials has all that a cluster file asks for.
 
-use berth_shared::{
-    sealed::STATIC_TOKENS,
-    spec::{Controller, Role, RoleKind},
-};
+use berth_shared::{sealed::STATIC_TOKENS, spec::RoleKind};
 
 use super::{Credentials, own_pki};
 use crate::{
@@ -24,13 +21,6 @@ impl Cluster {
 
     pub fn accepts_static_tokens(&self) -> bool {
         self.controller().is_some_and(|controller| controller.plane.static_tokens)
-    }
-
-    pub(super) fn controller(&self) -> Option<&Controller> {
-        self.groups.iter().find_map(|group| match &group.role {
-            Role::Controller(controller) => Some(&**controller),
-            _ => None,
-        })
     }
 }
 

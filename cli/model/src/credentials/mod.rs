@@ -149,7 +149,7 @@ impl Credentials {
             files.get(name).map(|bytes| without_bom(bytes)).ok_or_else(|| Error::MissingCredential(name.to_owned()))
         };
 
-        let record = Record::from_json(bytes(RECORD_FILE)?);
+        let record = Record::from_json_whole(bytes(RECORD_FILE)?);
         let record = record.map_err(|cause| Error::stored(&shown(RECORD_FILE), cause))?;
         let mut credentials = Self { record, certificates: BTreeMap::new(), sealed: BTreeMap::new() };
         for authority in Authority::ALL {
@@ -161,7 +161,8 @@ impl Credentials {
         let required = required_secrets(&credentials.record.leaves);
         for role in RoleKind::ALL {
             let name = sealed_file(role);
-            let assets = SealedAssets::from_json(bytes(&name)?).map_err(|cause| Error::stored(&shown(&name), cause))?;
+            let assets =
+                SealedAssets::from_json_whole(bytes(&name)?).map_err(|cause| Error::stored(&shown(&name), cause))?;
             let is_missing = |secret: &&String| holders(secret).contains(&role) && !assets.assets.contains_key(*secret);
             if let Some(missing) = required.iter().find(is_missing) {
                 return Err(damaged(&name, format!("the {role} role's secrets lack {missing}")));

@@ -2,12 +2,14 @@
 
 use std::collections::HashSet;
 
+use berth_shared::yaml::Budget;
+
 use super::Format;
 use crate::{
     diagnostic::{Diagnostic, Severity},
     read::{
         self, Beside,
-        findings::{MAX_ERRORS, diagnostic},
+        findings::{MAX_ERRORS, diagnostic, near_match},
         tree::{Node, Path, Place},
     },
 };
@@ -45,6 +47,9 @@ pub struct Converter<'a> {
     document: &'a Node,
     found: Vec<Diagnostic>,
     errors: usize,
+    unknown_keys: usize,
+    /// `None` once it has run out, which has then been reported.
+    budget: Option<Budget>,
     questions: Vec<Question>,
     /// Every path with a report on it or under it, by the place of its document.
     reported: HashSet<(Place, Path)>,
@@ -52,9 +57,27 @@ pub struct Converter<'a> {
 }
 
 impl<'a> Converter<'a> {
-    pub fn new(format: Format, files: &'a mut Vec<String>, beside: &'a dyn Beside, document: &'a Node) -> Self {
+    pub fn new(
+        format: Format,
+        files: &'a mut Vec<String>,
+        beside: &'a dyn Beside,
+        budget: Budget,
+        document: &'a Node,
+    ) -> Self {
         let (found, questions, reported, expected) = Default::default();
-        Self { format, files, beside, document, found, errors: 0, questions, reported, expected }
+        Self {
+            format,
+            files,
+            beside,
+            document,
+            found,
+            errors: 0,
+            unknown_keys: 0,
+            budget: Some(budget),
+            questions,
+            reported,
+            expected,
+        }
     }
 
     /// Makes later paths start from this document.
@@ -82,14 +105,25 @@ impl<'a> Converter<'a> {
         convert: impl FnOnce(&Node, &mut Converter<'_>) -> T,
     ) -> Option<T> {
         self.files.push(name.to_owned());
-        let parsed = read::parse(self.files, bytes, &mut self.found).map_err(|fault| self.found.push(*fault));
+        let parsed = read::parse(self.files, bytes, self.budget.as_mut()?, &mut self.found)
+            .map_err(|fault| self.found.push(*fault));
         let documents = parsed.ok().filter(|documents| !documents.is_empty())?;
-        let mut inner = Converter::new(self.format, self.files, self.beside, &documents[0]);
+        let mut inner = Converter::new(self.format, self.files, self.beside, self.budget?, &documents[0]);
         let result = convert(inner.only(&documents), &mut inner);
+        self.budget = inner.budget;
         let (found, questions) = inner.finish();
         self.found.extend(found);
         self.questions.extend(questions);
         Some(result)
+    }
+
+    /// Whether the conversion may read or copy so many more bytes. The first refusal is an error at `path`.
+    pub fn affords(&mut self, path: &Path, bytes: usize) -> bool {
+        if let Some(Err(fault)) = self.budget.as_mut().map(|budget| budget.spend(0, bytes)) {
+            self.budget = None;
+            self.error(path, fault.code, fault.cause, "put large files in the image");
+        }
+        self.budget.is_some()
     }
 
     pub fn report(&mut self, path: &Path, verdict: Verdict) {
@@ -127,7 +161,10 @@ impl<'a> Converter<'a> {
         self.expected.push((self.document, path.clone(), verdict));
     }
 
-    pub fn unknown(&mut self, path: &Path, near: Option<&str>, is_refused: bool) {
+    pub fn unknown(&mut self, path: &Path, key: &str, known: impl Iterator<Item = &'static str>, is_refused: bool) {
+        // A suggestion is slow to find, and nobody reads past the first hundred.
+        self.unknown_keys += 1;
+        let near = (self.unknown_keys <= MAX_ERRORS).then(|| near_match(key, known)).flatten();
         let remedy = near.map_or("remove it".to_owned(), |name| format!("remove it, or did you mean `{name}`?"));
         let format = self.format;
         if is_refused {
@@ -175,11 +212,12 @@ impl<'a> Converter<'a> {
         message: impl Into<String>,
         remedy: impl Into<String>,
     ) {
-        if self.errors < MAX_ERRORS {
-            self.errors += usize::from(severity == Severity::Error);
+        self.reported.extend(path.ancestors().map(|path| (self.document.place, path)));
+        self.errors += usize::from(severity == Severity::Error);
+        // The reader says that the list of errors was cut. Every other key still gets its verdict.
+        if severity != Severity::Error || self.errors <= MAX_ERRORS {
             let found = self.diagnostic(severity, path, code, message.into(), remedy.into());
             self.found.push(found);
-            self.reported.extend(path.ancestors().map(|path| (self.document.place, path)));
         }
     }
 

@@ -1,10 +1,7 @@
 //! Tables that say what becomes of each key of a source file, and the walk that follows them.
 
 use super::{Converter, Verdict};
-use crate::read::{
-    findings::near_match,
-    tree::{Kind, Node, Path},
-};
+use crate::read::tree::{Kind, Node, Path};
 
 /// Paths are dotted, and start from the native map that the table fills.
 pub enum Rule {
@@ -114,10 +111,7 @@ impl Converter<'_> {
         for (key, node, rule) in entries {
             match rule {
                 Some(rule) => self.key(key, node, rule, &path.at(key), native),
-                None => {
-                    let near = near_match(key, table.rules().map(|(name, _)| name));
-                    self.unknown(&path.at(key), near, table.is_strict);
-                }
+                None => self.unknown(&path.at(key), key, table.rules().map(|(name, _)| name), table.is_strict),
             }
         }
     }

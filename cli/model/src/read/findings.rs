@@ -90,12 +90,21 @@ impl<'a> Findings<'a> {
         path.locate(self.root).0
     }
 
-    pub fn finish(mut self) -> Vec<Diagnostic> {
-        if self.is_full() {
-            let message = format!("stopped after {MAX_ERRORS} errors");
-            self.found.push(diagnostic(self.files, self.root.place, "limit", message, "fix these, and run it again"));
-        }
+    pub fn finish(self) -> Vec<Diagnostic> {
         self.found
+    }
+}
+
+/// Keeps the first errors, wherever they were found, and says so if there may be more.
+pub fn cap_errors(found: &mut Vec<Diagnostic>) {
+    let mut errors = 0;
+    found.retain(|finding| {
+        errors += usize::from(finding.severity == Severity::Error);
+        finding.severity != Severity::Error || errors <= MAX_ERRORS
+    });
+    if let Some(last) = found.last().filter(|_| errors >= MAX_ERRORS) {
+        let (message, remedy) = (format!("stopped after {MAX_ERRORS} errors"), "fix these, and run it again".into());
+        found.push(Diagnostic { path: String::new(), code: "limit", message, remedy, ..last.clone() });
     }
 }
 

@@ -9,10 +9,11 @@ pub(crate) mod yaml;
 
 use std::{cmp::Reverse, io};
 
+use berth_shared::yaml::Budget;
 use serde_json::json;
 
 use self::{
-    findings::{Findings, diagnostic},
+    findings::{Findings, cap_errors, diagnostic},
     tree::{Kind, Node, Path, Place},
 };
 use crate::{
@@ -23,7 +24,9 @@ use crate::{
     packages,
 };
 
-pub const MAX_FILE_BYTES: usize = 4 << 20;
+pub const MAX_FILE_BYTES: usize = berth_shared::yaml::MAX_BYTES;
+/// For the settings that all pools inherit, times the number of pools.
+const MAX_INHERITED_BYTES: usize = 32 << 20;
 
 #[derive(Debug, Clone)]
 pub struct Reading {
@@ -58,20 +61,22 @@ pub fn read(file: &str, bytes: &[u8], sets: &[String]) -> Result<Reading, Diagno
 /// Reads the files, each a name and its bytes, that together describe one cluster. There is at least one.
 pub fn read_files(files: &[(&str, &[u8])], sets: &[String], beside: &dyn Beside) -> Result<Reading, Diagnostics> {
     let (mut names, mut documents, mut found) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut budget, alone) = (Budget::default(), |fault: Box<Diagnostic>| Diagnostics(vec![*fault]));
     for (name, bytes) in files {
         names.push((*name).to_owned());
-        documents.extend(parse(&names, bytes, &mut found).map_err(|fault| Diagnostics(vec![*fault]))?);
+        documents.extend(parse(&names, bytes, &mut budget, &mut found).map_err(alone)?);
     }
-    let (format, mut root, questions) =
-        convert(&mut names, &documents, beside, &mut found).map_err(|fault| Diagnostics(vec![*fault]))?;
-    let converted = root.clone();
+    check_inheritance(&names, &documents).map_err(alone)?;
+    let (format, mut root, questions) = convert(&mut names, documents, beside, budget, &mut found).map_err(alone)?;
+    let unanswered: Vec<_> = questions.iter().map(|question| root.get(&question.key).cloned()).collect();
     for setting in sets {
         set::apply(&mut root, setting, &mut found);
     }
+    check_inheritance(&names, std::slice::from_ref(&root)).map_err(alone)?;
 
     let mut findings = Findings::new(&names, &root);
-    for Question { key, open, answered } in questions {
-        if root.get(&key) != converted.get(&key) {
+    for (Question { key, open, answered }, before) in questions.into_iter().zip(unanswered) {
+        if root.get(&key) != before.as_ref() {
             found.extend(answered);
             continue;
         }
@@ -87,6 +92,7 @@ pub fn read_files(files: &[(&str, &[u8])], sets: &[String], beside: &dyn Beside)
     let file_index = |finding: &Diagnostic| names.iter().position(|name| *name == finding.file).unwrap_or(usize::MAX);
     found.sort_by_key(|finding| (Reverse(finding.severity), file_index(finding), finding.line));
     found.dedup();
+    cap_errors(&mut found);
     if found.iter().any(|finding| finding.severity == Severity::Error) {
         return Err(Diagnostics(found));
     }
@@ -108,7 +114,12 @@ pub fn init_text(cluster_name: &str, region: &str) -> Result<String, Diagnostics
 }
 
 /// The documents in the last of `files`.
-pub(crate) fn parse(files: &[String], bytes: &[u8], found: &mut Vec<Diagnostic>) -> Result<Vec<Node>, Box<Diagnostic>> {
+pub(crate) fn parse(
+    files: &[String],
+    bytes: &[u8],
+    budget: &mut Budget,
+    found: &mut Vec<Diagnostic>,
+) -> Result<Vec<Node>, Box<Diagnostic>> {
     let line = |line| Place::Line(files.len() - 1, line);
     if bytes.len() > MAX_FILE_BYTES {
         let message = format!("the file is over the limit of {} MiB", MAX_FILE_BYTES >> 20);
@@ -118,7 +129,28 @@ pub(crate) fn parse(files: &[String], bytes: &[u8], found: &mut Vec<Diagnostic>)
         let number = without_bom(bytes)[..error.valid_up_to()].split(|byte| *byte == b'\n').count();
         diagnostic(files, line(number), "encoding", "the file is not UTF-8 text", "save it as UTF-8")
     })?;
-    yaml::documents(files, text, found)
+    yaml::documents(files, text, budget, found)
+}
+
+/// Each pool gets a copy of the top-level settings, so a small file could otherwise fill the memory.
+fn check_inheritance(files: &[String], documents: &[Node]) -> Result<(), Box<Diagnostic>> {
+    const POOLS: [&str; 2] = ["worker.nodePools", "node_groups"];
+    const NOT_INHERITED: [&str; 5] = ["cloudformation", "controller", "etcd", "kubernetes.manifests", "manifests"];
+    let pools: usize =
+        documents.iter().map(|root| POOLS.map(|key| root.each(key).len()).iter().sum::<usize>().max(1)).sum();
+    let inherited = |root: &Node| {
+        let own = POOLS.iter().chain(&NOT_INHERITED).filter_map(|key| root.get(key));
+        root.weight() - own.map(Node::weight).sum::<usize>()
+    };
+    match documents.iter().find(|root| inherited(root).saturating_mul(pools) > MAX_INHERITED_BYTES) {
+        None => Ok(()),
+        Some(root) => {
+            let most = MAX_INHERITED_BYTES >> 20;
+            let message = format!("copied to each of {pools} pools, the top-level settings come to over {most} MiB");
+            Err(diagnostic(files, root.place, "limit", message, "give large settings only to the pools that need them")
+                .into())
+        }
+    }
 }
 
 pub(crate) fn without_bom(bytes: &[u8]) -> &[u8] {
@@ -127,24 +159,25 @@ pub(crate) fn without_bom(bytes: &[u8]) -> &[u8] {
 
 fn convert(
     files: &mut Vec<String>,
-    documents: &[Node],
+    mut documents: Vec<Node>,
     beside: &dyn Beside,
+    budget: Budget,
     found: &mut Vec<Diagnostic>,
 ) -> Result<(Format, Node, Vec<Question>), Box<Diagnostic>> {
     let is_native = |root: &Node| root.child("apiVersion").and_then(Node::text) == Some(API_VERSION);
-    match documents {
-        [root] if is_native(root) => return Ok((Format::Native, root.clone(), Vec::new())),
+    match &documents[..] {
+        [root] if is_native(root) => return Ok((Format::Native, documents.remove(0), Vec::new())),
         [_, second, ..] if documents.iter().any(is_native) => {
             let (message, remedy) = ("a second document starts here", "keep a cluster in one document of one file");
             return Err(diagnostic(files, second.place, "syntax", message, remedy).into());
         }
         _ => {}
     }
-    let importer = import::importer(documents).ok_or_else(|| unrecognised(files, documents.first()))?;
+    let importer = import::importer(&documents).ok_or_else(|| unrecognised(files, documents.first()))?;
     let place = documents[0].place;
     let mut native = Node::map(place, [("apiVersion", Node::plain(place, API_VERSION))]);
-    let mut converter = Converter::new(importer.format, files, beside, &documents[0]);
-    (importer.convert)(documents, &mut native, &mut converter);
+    let mut converter = Converter::new(importer.format, files, beside, budget, &documents[0]);
+    (importer.convert)(&documents, &mut native, &mut converter);
     drop_nulls(&mut native);
     let (verdicts, questions) = converter.finish();
     found.extend(verdicts);

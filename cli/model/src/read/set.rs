@@ -29,7 +29,7 @@ fn split(setting: &str) -> Option<(Vec<String>, &str)> {
         match c {
             '"' => quoted = !quoted,
             '.' | '=' if !quoted => {
-                if step.is_empty() || steps.len() >= yaml::MAX_DEPTH {
+                if step.is_empty() || steps.len() >= berth_shared::yaml::MAX_DEPTH {
                     return None;
                 }
                 steps.push(std::mem::take(&mut step));
@@ -81,9 +81,12 @@ fn find_item(items: &[Node], step: &str) -> Result<usize, (String, String)> {
     let by_name = items.iter().position(|item| item.name() == Some(step));
     let by_index = step.parse().ok().filter(|index| *index <= items.len());
     by_index.or(by_name).ok_or_else(|| {
-        let indices: Vec<_> = (0..=items.len()).map(|index| index.to_string()).collect();
-        let known: Vec<_> = items.iter().filter_map(Node::name).chain(indices.iter().map(String::as_str)).collect();
-        (format!("the list has no item `{step}`"), suggest(step, &known))
+        let names: Vec<_> = items.iter().filter_map(Node::name).collect();
+        let remedy = match names.is_empty() || step.parse::<usize>().is_ok() {
+            true => format!("indices start at 0, and {} adds an item", items.len()),
+            false => suggest(step, &names),
+        };
+        (format!("the list has no item `{step}`"), remedy)
     })
 }
 

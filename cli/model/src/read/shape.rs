@@ -73,6 +73,7 @@ impl Reader<'_, '_> {
         for (key, node) in entries {
             let at = path.at(key);
             let field = match fields {
+                _ if self.findings.is_full() => break,
                 Some(fields) if !fields.contains_key(key) => {
                     let known: Vec<_> = fields.keys().map(String::as_str).collect();
                     self.findings.error(&at, "unknown-key", "berth has no such key here", suggest(key, &known));
@@ -132,7 +133,8 @@ impl Reader<'_, '_> {
         let Some(pattern) = schema["pattern"].as_str() else { return Ok(()) };
         let regex = self.patterns.entry(pattern).or_insert_with(|| Regex::new(pattern).expect("a fixed pattern"));
         let too_long = schema["maxLength"].as_u64().filter(|most| text.len() as u64 > *most);
-        let message = match (too_long, text.chars().find(|c| !c.is_ascii_graphic())) {
+        let is_odd = |c: &char| !(c.is_ascii_graphic() || *c == ' ' && pattern.contains(' '));
+        let message = match (too_long, text.chars().find(is_odd)) {
             (Some(most), _) => format!("is longer than {most} bytes"),
             _ if regex.is_match(text) => return Ok(()),
             (_, Some(odd)) => format!("is not valid, and holds the character {odd:?} (U+{:04X})", u32::from(odd)),

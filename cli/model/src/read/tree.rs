@@ -212,6 +212,12 @@ impl Node {
         self.child("name")?.text()
     }
 
+    /// Roughly the memory that a copy takes.
+    pub fn weight(&self) -> usize {
+        let entries = self.entries().iter().map(|(key, node)| key.len() + node.weight());
+        32 + self.text().map_or(0, str::len) + self.items().iter().map(Self::weight).chain(entries).sum::<usize>()
+    }
+
     pub fn describe(&self) -> &'static str {
         match self.kind {
             Kind::Null => "nothing",

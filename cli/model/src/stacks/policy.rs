@@ -176,6 +176,6 @@ pub fn allow(action: &str, resource: Json) -> Json {
     json!({ "Effect": "Allow", "Action": action, "Resource": resource })
 }
 
-pub fn allow_if(action: &str, resource: Json, condition: Json) -> Json {
+fn allow_if(action: &str, resource: Json, condition: Json) -> Json {
     json!({ "Effect": "Allow", "Action": action, "Resource": resource, "Condition": condition })
 }

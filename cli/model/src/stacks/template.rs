@@ -81,8 +81,7 @@ impl Template {
             resources: self.resources,
             outputs: self.outputs,
         };
-        let mut template = serde_json::to_vec_pretty(&document).expect("a template has only text keys");
-        template.push(b'\n');
+        let template = encode(&document);
         // The network is the first stack to be made, and the last to go.
         let is_marked = kind == StackKind::Network && context.cluster.is_protected();
         let mark = is_marked.then(|| (berth_shared::tags::PROTECT.to_owned(), "true".to_owned()));
@@ -99,6 +98,19 @@ impl Template {
     }
 }
 
+/// In ASCII, since CloudFormation gives a template back with `?` for every other character.
+pub fn encode(template: &impl Serialize) -> Vec<u8> {
+    let text = serde_json::to_string_pretty(template).expect("a template has only text keys") + "\n";
+    let mut bytes = Vec::with_capacity(text.len());
+    for unit in text.encode_utf16() {
+        match u8::try_from(unit) {
+            Ok(byte) if byte.is_ascii() => bytes.push(byte),
+            _ => bytes.extend(format!("\\u{unit:04x}").bytes()),
+        }
+    }
+    bytes
+}
+
 pub fn reference(id: &str) -> Json {
     json!({ "Ref": id })
 }
@@ -109,12 +121,12 @@ pub fn attribute(id: &str, name: &str) -> Json {
     json!({ "Fn::GetAtt": [id, name] })
 }
 
-/// Only for text of berth's own, or text whose pattern shuts out `$`.
 /// The ARN of the stack's own role, which has no path.
 pub fn own_role_arn(cluster: &Cluster) -> Json {
     substitute(format!("arn:{}:iam::${{AWS::AccountId}}:role/${{Role}}", cluster.partition().name))
 }
 
+/// Only for text of berth's own, or text whose pattern shuts out `$`.
 pub fn substitute(text: String) -> Json {
     json!({ "Fn::Sub": text })
 }
@@ -131,5 +143,18 @@ fn drop_nulls(value: &mut Json) {
         }
         Json::Array(items) => items.iter_mut().for_each(drop_nulls),
         _ => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_template_is_ascii_and_reads_back_as_it_was() {
+        let template = json!({ "café": "\\é \u{7f} 請 🚢" });
+        let bytes = encode(&template);
+        assert!(bytes.is_ascii());
+        assert_eq!(serde_json::from_slice::<Json>(&bytes).unwrap(), template);
     }
 }

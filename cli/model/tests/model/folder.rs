@@ -5,7 +5,7 @@ mod rotation;
 
 use std::{collections::BTreeMap, sync::LazyLock};
 
-use berth_model::{Credentials, DataKey, Image, Lock, Need, render};
+use berth_model::{Credentials, DataKey, Image, Lock, Need, credentials::Material, render};
 use berth_shared::{
     digest::Digest,
     pki::{self, Authority},
@@ -36,7 +36,7 @@ fn an_heir_has_the_old_encryption_key_under_its_own_id_and_cas() {
     use berth_shared::sealed::{ENCRYPTION_KEY, Scope};
     let role = RoleKind::Controller;
     let heir = |old: &Credentials, id| {
-        let mut material = berth_model::credentials::Material::default();
+        let mut material = Material::default();
         material.inherit(old, &data_key(role)).unwrap();
         let key = |role| DataKey { kms_key_arn: String::new(), plaintext: data_key(role), wrapped: vec![1] };
         let keys = RoleKind::ALL.map(|role| (role, key(role))).into();
@@ -98,6 +98,16 @@ fn a_new_version_rolls_the_groups_that_run_it() {
     assert_eq!(changed(&before, &rendered(&["kubernetesVersion=v1.33.4"], "abc")), "controllers pool-main pool-batch");
     assert_eq!(changed(&before, &rendered(&["etcd.version=3.6.5"], "abc")), "etcd-0 etcd-1 etcd-2");
     assert_eq!(changed(&before, &rendered(&["kubernetesVersion=v1.34.3"], "abc")), "");
+}
+
+// NOOP-2
+#[test]
+fn a_new_secret_rolls_the_groups_that_hold_it() {
+    let (demo, mut credentials, mut material) = (cluster(DEMO, &[]), CREDENTIALS.clone(), Material::default());
+    material.add_tokens("tokens.csv", &Secret::new("token,ann,1")).unwrap();
+    credentials.take(material, &RoleKind::ALL.map(|role| (role, data_key(role))).into()).unwrap();
+    let after = render(&demo, &lock(&demo, "abc"), &credentials).unwrap();
+    assert_eq!(changed(&rendered(&[], "abc"), &after), "controllers");
 }
 
 #[test]

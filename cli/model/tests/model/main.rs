@@ -1,6 +1,7 @@
 //! The model, through its public API.
 
 mod folder;
+mod formats;
 mod generated;
 mod importers;
 mod keys;

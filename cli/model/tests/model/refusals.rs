@@ -78,6 +78,7 @@ const ON_LISTED: &[(&str, &str)] = &[
     ("apiEndpoints.0.loadBalancer.subnets=[{name: back}]", "endpoint-subnets apiEndpoints.0.loadBalancer.subnets.back"),
 ];
 
+// CFN-4, HOST-2, PARSE-3, UNIT-2
 #[test]
 fn each_fault_gives_one_error_with_a_remedy() {
     for (file, rows) in [(MINIMAL, ON_MINIMAL), (LISTED, ON_LISTED)] {

@@ -137,6 +137,7 @@ fn default_rolls_are_possible_and_leave_a_range_s_size_alone() {
         let group = &template(&rendered, "pool-main")["Resources"]["Group"];
         assert_eq!(group["UpdatePolicy"]["AutoScalingRollingUpdate"]["MinInstancesInService"], in_service, "{size}");
         assert_eq!(group["Properties"]["DesiredCapacity"], capacity, "{size}");
+        assert!(in_service.as_u64() < group["Properties"]["MaxSize"].as_str().unwrap().parse().ok(), "{size}");
     }
 }
 
@@ -188,4 +189,63 @@ fn what_aws_would_refuse_for_its_size_is_refused_when_rendering() {
     assert!(
         refusal(format!("cloudformation.network.resources={topics}")).contains("resources, over AWS's limit of 500")
     );
+}
+
+// SIZE-2
+#[test]
+fn a_template_may_have_a_million_bytes_and_no_more() {
+    let with = |bytes: usize| {
+        let topic =
+            json!({ "Topic": { "Type": "AWS::SNS::Topic", "Properties": { "DisplayName": "x".repeat(bytes) } } });
+        let rendered = berth_model::preview(&cluster(
+            &format!("{MINIMAL}\ncloudformation: {{network: {{resources: {topic}}}}}"),
+            &[],
+        ));
+        rendered.map(|rendered| rendered.stacks.iter().map(|stack| stack.template.len()).max().unwrap())
+    };
+    let room = 1_000_001 - with(1).unwrap();
+    assert_eq!(with(room).unwrap(), 1_000_000);
+    assert!(with(room + 1).unwrap_err().to_string().contains("has 1000001 bytes, over AWS's limit of 1000000"));
+}
+
+// SIZE-1
+#[test]
+fn user_data_that_cannot_be_made_to_fit_is_refused_with_both_sizes() {
+    let setting =
+        format!(r##"worker.nodePools.main.cloudConfig="#cloud-config\nfinal_message: {}""##, "x".repeat(12_000));
+    let refusal = berth_model::preview(&cluster(DEMO, &[&setting])).unwrap_err().to_string();
+    assert!(
+        regex_lite::Regex::new(r"is \d{5} bytes, over EC2's limit of 16384").unwrap().is_match(&refusal),
+        "{refusal}"
+    );
+}
+
+// CFN-2
+#[test]
+fn a_node_gives_up_before_its_stack_does() {
+    for sets in [&[][..], &["etcd.createTimeout=PT5M", "controller.createTimeout=PT1H"]] {
+        let rendered = preview(DEMO, sets);
+        for group in &rendered.groups {
+            assert!(spec(&rendered, &group.name).deadline_seconds + 30 <= group.timeout_seconds, "{}", group.name);
+        }
+    }
+}
+
+// CFN-3, ETCD-5
+#[test]
+fn each_member_has_a_stack_that_needs_no_other_group_and_waits_for_its_one_signal() {
+    for count in [1, 3, 5] {
+        let rendered = preview(DEMO, &[&format!("etcd.count={count}")]);
+        let groups: Vec<_> = rendered.groups.iter().map(|group| &group.stack).collect();
+        let members: Vec<_> = rendered.stacks.iter().filter(|stack| matches!(stack.kind, StackKind::Etcd(_))).collect();
+        assert_eq!(members.len(), count);
+        for member in members {
+            let is_of_a_group =
+                |value: &Source| matches!(value, Source::Output { stack, .. } if groups.contains(&stack));
+            assert!(!member.parameters.values().any(is_of_a_group), "{}", member.name);
+            let group = &template(&rendered, &member.kind.suffix())["Resources"]["Group"];
+            assert_eq!(group["CreationPolicy"]["ResourceSignal"]["Count"], 1);
+            assert_eq!(group["UpdatePolicy"]["AutoScalingRollingUpdate"]["WaitOnResourceSignals"], true);
+        }
+    }
 }

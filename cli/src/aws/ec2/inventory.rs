@@ -1,4 +1,4 @@
-//! EC2, for `berth doctor`: what the account holds, and what the region offers.
+//! EC2's inventory: what the account holds, and what the region offers.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -134,7 +134,21 @@ impl Ec2 {
     }
 
     pub async fn running_instances(&self) -> Result<Vec<Instance>> {
-        let pages = self.0.describe_instances().filters(any_of("instance-state-name", &["pending", "running"]));
+        self.running(None).await
+    }
+
+    /// By a filter, since EC2 refuses a list of ids that has one which it has forgotten.
+    pub async fn running_among(&self, ids: &[&str]) -> Result<Vec<String>> {
+        let mut running = Vec::new();
+        for ids in ids.chunks(FILTER_VALUES) {
+            running.extend(self.running(Some(any_of("instance-id", ids))).await?.into_iter().map(|it| it.held.id));
+        }
+        Ok(running)
+    }
+
+    async fn running(&self, among: Option<Filter>) -> Result<Vec<Instance>> {
+        let filters = among.into_iter().chain([any_of("instance-state-name", &["pending", "running"])]);
+        let pages = self.0.describe_instances().set_filters(Some(filters.collect()));
         let found = pages.into_paginator().page_size(1000).items().send().try_collect().await;
         Ok((found.map_err(failed("ec2:DescribeInstances", REGION))?.iter())
             .flat_map(|reservation| reservation.instances())

@@ -22,10 +22,11 @@ use crate::{
     aws::cloudformation::Stack,
     decide::rotation,
     deploy::Target,
+    deployed::reports,
     error::Problem,
-    folder::{Folder, FolderArgs},
-    reports,
-    terminal::{list, print, print_json, say, table},
+    local::folder::{Folder, FolderArgs},
+    terminal::{print, print_json, say},
+    text::{list, table},
 };
 
 const PATIENCE: Duration = Duration::from_secs(20);

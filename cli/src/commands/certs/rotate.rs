@@ -16,11 +16,14 @@ use crate::{
     commands::credentials::{data_keys, save},
     decide::rotation::{self, Move},
     deploy::{Options, Target, publish},
-    download::Downloads,
+    deployed::reports,
     error::Problem,
-    folder::{FolderArgs, read_files},
-    reports,
-    terminal::{confirm, list, say},
+    local::{
+        download::Downloads,
+        folder::{FolderArgs, read_files},
+    },
+    terminal::{confirm, say},
+    text::list,
 };
 
 #[derive(clap::Args)]

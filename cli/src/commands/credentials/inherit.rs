@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use berth_model::credentials::{Credentials, Material};
 use berth_shared::{sealed::Scope, spec::RoleKind};
 
-use crate::{aws::Aws, error::Problem, folder::read_files, terminal::say};
+use crate::{aws::Aws, error::Problem, local::folder::read_files, terminal::say};
 
 pub async fn inherit(from: &Path, material: &mut Material) -> Result<()> {
     let old = Credentials::from_files(&read_files(from, Credentials::file_names())?).map_err(Problem::invalid);

@@ -21,8 +21,9 @@ use time::OffsetDateTime;
 use crate::{
     aws::Aws,
     error::Problem,
-    folder::{file_names, read_files},
-    terminal::{say, table},
+    local::folder::{file_names, read_files},
+    terminal::say,
+    text::table,
 };
 
 const PASSPHRASE: &str = "KUBE_AWS_CA_KEY_PASSPHRASE";

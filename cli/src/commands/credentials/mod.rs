@@ -26,9 +26,12 @@ use crate::{
     deploy::rollout,
     deployed::Deployed,
     error::Problem,
-    files,
-    folder::{Folder, FolderArgs, read_files, read_required},
-    terminal::{count, say},
+    local::{
+        files,
+        folder::{Folder, FolderArgs, read_files, read_required},
+    },
+    terminal::say,
+    text::count,
 };
 
 #[derive(clap::Args)]

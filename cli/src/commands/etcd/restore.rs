@@ -13,11 +13,11 @@ use super::{
     snapshot::{moment, open},
 };
 use crate::{
-    decide::restore::{self, BEFORE_RESTORING, Renewals},
-    deploy::{Options, Store, Target},
-    download::Downloads,
+    decide::etcd::restore::{self, BEFORE_RESTORING, Renewals},
+    deploy::{Options, Target},
+    deployed::Store,
     error::Problem,
-    folder::FolderArgs,
+    local::{download::Downloads, folder::FolderArgs},
     terminal::{confirm, say},
 };
 
@@ -50,7 +50,6 @@ fn member_and_subnet(text: &str) -> Result<(String, Option<String>), String> {
 
 pub async fn run(args: &Args) -> Result<()> {
     let restore = async |target: &mut Target| {
-        target.pin_places().await?;
         let record = target.etcd().record().await?;
         match restore::unfinished(&record).filter(|_| !args.start_over) {
             Some(begun) => resume(args, &record, &begun.snapshot)?,
@@ -88,7 +87,7 @@ async fn begin(args: &Args, target: &Target, before: &Record) -> Result<()> {
     check_keys(target, snapshot)?;
     source.verify(snapshot).await?;
 
-    let found = target.survey_members(record).await?;
+    let found = target.conditions(record).await?;
     let renewals = restore::renewals(record, &found, &args.moves.iter().cloned().collect())?;
     found.values().flat_map(|it| &it.etcd_version).try_for_each(|runs| restore::check_version(snapshot, runs))?;
     target.check_renewals(&renewals).await?;

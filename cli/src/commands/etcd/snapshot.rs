@@ -7,10 +7,12 @@ use time::{OffsetDateTime, macros::format_description};
 
 use crate::{
     aws::Aws,
-    deploy::{Store, Target},
+    deploy::Target,
+    deployed::Store,
     error::Problem,
-    folder::FolderArgs,
-    terminal::{count, print, print_json, say, table},
+    local::folder::FolderArgs,
+    terminal::{print, print_json, say},
+    text::{count, table},
 };
 
 const LONGEST_REASON: usize = 200;

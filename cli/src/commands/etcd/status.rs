@@ -8,10 +8,11 @@ use serde::Serialize;
 
 use crate::{
     aws::ec2::Volume,
-    decide::etcd_health::{Condition, Health},
+    decide::etcd::health::{Health, Standing},
     deploy::Target,
-    folder::FolderArgs,
-    terminal::{list, print, print_json, table},
+    local::folder::FolderArgs,
+    terminal::{print, print_json},
+    text::{list, table},
 };
 
 #[derive(clap::Args)]
@@ -69,7 +70,7 @@ pub async fn run(args: &Args) -> Result<()> {
 impl Status {
     fn of(record: &Record, health: &Health, volumes: &[Volume]) -> Self {
         let row = |(name, member): (&String, &Member)| {
-            let status = health.members.get(name).and_then(Condition::status);
+            let status = health.members.get(name).and_then(Standing::status);
             let voter = if health.leads(name) { "leader" } else { "follower" };
             Row {
                 name: name.clone(),
@@ -90,8 +91,8 @@ impl Status {
                 db_bytes: status.map(|status| status.db_bytes),
             }
         };
-        let statuses = health.members.values().filter_map(Condition::status);
-        let is_unheard = health.members.values().any(|condition| *condition == Condition::Unheard);
+        let statuses = health.members.values().filter_map(Standing::status);
+        let is_unheard = health.members.values().any(|standing| *standing == Standing::Unheard);
         let strangers = health.listed(record).filter(|(name, _)| name.is_none());
         let kept = volumes.iter().filter(|volume| record.live().all(|(_, member)| member.volume_id != volume.id));
         Self {

@@ -6,9 +6,9 @@ use berth_shared::census::Census;
 use super::view::NodeState;
 use crate::{
     aws::Aws,
-    decide::etcd_health::{Condition, Health},
-    deploy::{Store, census, etcd::Etcd},
-    deployed::Deployed,
+    decide::etcd::health::{Health, Standing},
+    deploy::{census, etcd::Etcd},
+    deployed::{Deployed, Store},
     terminal::say,
 };
 
@@ -53,20 +53,20 @@ impl Live {
     pub fn member(&self, name: &str) -> Option<String> {
         let health = self.etcd.as_ref()?;
         let word = match health.members.get(name)? {
-            Condition::Serving(_) if health.leads(name) => "leader",
-            Condition::Serving(_) => "follower",
-            Condition::Down { .. } => "down",
-            Condition::Unheard => "unheard",
+            Standing::Serving(_) if health.leads(name) => "leader",
+            Standing::Serving(_) => "follower",
+            Standing::Down { .. } => "down",
+            Standing::Unheard => "unheard",
         };
         Some(word.to_owned())
     }
 }
 
 fn etcd_lacks(health: &Health) -> Vec<String> {
-    let members = health.members.iter().filter_map(|(name, condition)| match condition {
-        Condition::Serving(_) => None,
-        Condition::Down { why, .. } => Some(format!("{name}: {why}")),
-        Condition::Unheard => Some(format!("{name}: an answer")),
+    let members = health.members.iter().filter_map(|(name, standing)| match standing {
+        Standing::Serving(_) => None,
+        Standing::Down { why, .. } => Some(format!("{name}: {why}")),
+        Standing::Unheard => Some(format!("{name}: an answer")),
     });
     let quorum = (!health.has_quorum()).then(|| "etcd: a quorum; see berth etcd status".to_owned());
     quorum.into_iter().chain(members).collect()

@@ -16,11 +16,9 @@ use self::{
 use crate::{
     aws::{Aws, cloudformation},
     decide::phase::Phase,
-    deploy::{Store, lease},
-    deployed::Deployed,
-    download::AT_ONCE,
-    folder::FolderArgs,
-    reports,
+    deploy::lease,
+    deployed::{Deployed, Store, reports},
+    local::{download::AT_ONCE, folder::FolderArgs},
     terminal::{print, print_json, say},
 };
 
@@ -41,7 +39,7 @@ pub async fn run(args: &Args) -> Result<()> {
     let deployed = Deployed::read(&aws, cluster).await?;
     deployed.check_id(cluster, Some(&cluster_id))?;
 
-    let store = deployed.bucket(&aws, cluster).ok().map(|bucket| Store { bucket, layout: cluster.layout(&cluster_id) });
+    let store = Store::find(&aws, cluster, &cluster_id, &deployed).ok();
     let (live, lease, groups) = match store.as_ref().filter(|_| deployed.of_cluster().next().is_some()) {
         Some(store) => {
             let live = Live::ask(&aws, store, cluster, &cluster_id, &deployed).await;
@@ -108,8 +106,8 @@ async fn group(
     };
     let (desired, members) = tokio::try_join!(aws.autoscaling.capacity(&group), aws.autoscaling.instances(&group))?;
     let (boots, drains) = tokio::try_join!(
-        reports::read(bucket, members.iter().map(|member| layout.report(&name, &member.id))),
-        reports::read_as(bucket, members.iter().map(|member| layout.drain(&name, &member.id))),
+        reports::read::<Report>(bucket, members.iter().map(|member| layout.report(&name, &member.id))),
+        reports::read(bucket, members.iter().map(|member| layout.drain(&name, &member.id))),
     )?;
     let instances = members.into_iter().zip(boots).zip(drains).map(|((member, boot), drain)| Instance {
         node: live.node(&member.id).filter(|_| kind.role() != Some(RoleKind::Etcd)),

@@ -8,7 +8,7 @@ use time::OffsetDateTime;
 
 use crate::{
     decide::{lease::Holder, phase::Phase},
-    terminal::table,
+    text::table,
 };
 
 #[derive(Serialize)]

@@ -158,10 +158,13 @@ pub fn drive_letters(device: &str) -> Option<&str> {
     ((1..=2).contains(&letters.len()) && letters.bytes().all(|letter| letter.is_ascii_lowercase())).then_some(letters)
 }
 
+pub fn no_instance(id: &str) -> Error {
+    Error::new("InvalidInstanceID.NotFound", format!("The instance ID '{id}' does not exist"))
+}
+
 impl Account {
     pub fn instance_mut(&mut self, id: &str) -> Result<&mut Instance> {
-        let missing = || Error::new("InvalidInstanceID.NotFound", format!("The instance ID '{id}' does not exist"));
-        self.instances.get_mut(id).ok_or_else(missing)
+        self.instances.get_mut(id).ok_or_else(|| no_instance(id))
     }
 
     pub fn members<'a>(&'a self, group: &str) -> impl Iterator<Item = &'a Instance> {

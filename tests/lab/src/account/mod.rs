@@ -1,5 +1,6 @@
 //! What exists in the simulated account. Only volumes' backing files touch the machine from here.
 
+mod bucket;
 pub mod catalog;
 pub mod departures;
 pub mod faults;
@@ -29,6 +30,7 @@ use self::{
     principals::{OPERATOR, Principal},
 };
 use crate::{
+    aws::past::Past,
     eks::Plane,
     error::{Error, Result},
     json::{Loose, Tags},
@@ -52,6 +54,7 @@ pub struct Account {
     pub stacks: Vec<Stack>,
     resources: BTreeMap<(Kind, String), Resource>,
     faults: Vec<Fault>,
+    pub past: Past,
     lost_zones: BTreeSet<String>,
     adopt: bool,
     volume_folder: PathBuf,
@@ -178,6 +181,7 @@ impl Account {
             stacks: Vec::new(),
             resources: BTreeMap::new(),
             faults: Vec::new(),
+            past: Past::default(),
             lost_zones: BTreeSet::new(),
             adopt,
             volume_folder,

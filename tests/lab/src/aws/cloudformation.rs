@@ -81,7 +81,9 @@ pub async fn answer(call: &Call) -> Result<Value> {
         }
         "GetTemplate" => {
             params.only("StackName TemplateStage")?;
-            Ok(json!({ "TemplateBody": account.stack(name)?.deployment.body }))
+            // AWS deploys such characters well, and garbles them only here.
+            let body = account.stack(name)?.deployment.body.replace(|character: char| !character.is_ascii(), "?");
+            Ok(json!({ "TemplateBody": body }))
         }
         "DeleteStack" => {
             params.only("StackName ClientRequestToken RoleARN")?;

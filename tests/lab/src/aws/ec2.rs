@@ -6,7 +6,7 @@ use super::{Call, ec2_describe, ec2_market, iam::Request};
 use crate::{
     account::{
         Account, Kind,
-        instances::{State, drive_letters},
+        instances::{State, drive_letters, no_instance},
     },
     error::{Error, Result, check},
     network,
@@ -27,13 +27,10 @@ pub fn answer(call: &Call) -> Result<Value> {
         }
         _ => return ec2_describe::answer(call, &mut call.lab.account()),
     };
+    ec2_describe::remember(&mut call.lab.account());
     let result = act(call, &mut call.lab.account())?;
     network::update(call.lab)?;
     Ok(result)
-}
-
-pub fn no_instance(id: &str) -> Error {
-    Error::new("InvalidInstanceID.NotFound", format!("The instance ID '{id}' does not exist"))
 }
 
 fn kind_of(id: &str) -> Result<(Kind, &'static str)> {
@@ -62,7 +59,7 @@ fn authorize<'a>(call: &Call, account: &Account, ids: impl IntoIterator<Item = &
 
 fn zone_of_running(account: &Account, id: &str) -> Result<String> {
     let instance = account.instances.get(id).ok_or_else(|| no_instance(id))?;
-    check!(instance.state == State::Running, "IncorrectInstanceState", "The instance '{id}' is not 'running'");
+    check!(instance.state == State::Running, "IncorrectState", "Instance '{id}' is not 'running'.");
     Ok(instance.zone.clone())
 }
 

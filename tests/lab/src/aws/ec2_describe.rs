@@ -1,13 +1,20 @@
 //! EC2's Describe calls.
 
+use std::time::Instant;
+
 use serde_json::{Value, json};
 
-use super::{Call, ec2::no_instance, iam::like};
+use super::{Call, iam::like, past::Past};
 use crate::{
-    account::{ACCOUNT, Account, Kind, Resource, instances::Instance, principals::unique_id},
+    account::{
+        ACCOUNT, Account, Kind, Resource,
+        instances::{Instance, no_instance},
+        principals::unique_id,
+    },
     error::{Error, Result, check},
     json::{Loose, Tags},
     network::dns,
+    server::{Lab, POLL},
 };
 
 struct Listing {
@@ -50,6 +57,44 @@ const LISTINGS: &[Listing] = &[
         ("state", "zoneState"), ("zone-type", "zoneType"), ("opt-in-status", "optInStatus")] },
 ];
 
+impl Listing {
+    fn is_of_instances(&self) -> bool {
+        self.set == "reservationSet"
+    }
+
+    fn can_be_stale(&self) -> bool {
+        self.is_of_instances() || matches!(self.kind, Some(Kind::Volume | Kind::Address | Kind::Interface))
+    }
+
+    fn rows(&self, account: &Account) -> Vec<Value> {
+        match self.kind {
+            Some(kind) => account.all(kind).map(|resource| describe(account, resource)).collect(),
+            None if self.is_of_instances() => {
+                account.instances.values().map(|instance| describe_instance(account, instance)).collect()
+            }
+            None => account.zones().map(|zone| describe_zone(&account.region, &zone)).into(),
+        }
+    }
+}
+
+pub async fn keep_past(lab: &Lab) {
+    loop {
+        tokio::time::sleep(POLL).await;
+        remember(&mut lab.account());
+    }
+}
+
+/// Records the account, for as long as a fault asks for stale reads.
+pub fn remember(account: &mut Account) {
+    let Some(longest) = account.longest_lag() else {
+        account.past = Past::default();
+        return;
+    };
+    let changing = LISTINGS.iter().filter(|listing| listing.can_be_stale());
+    let rows = changing.map(|listing| (listing.action, listing.rows(account))).collect();
+    account.past.record(Instant::now(), rows, longest);
+}
+
 pub fn answer(call: &Call, account: &mut Account) -> Result<Value> {
     let (params, listing) =
         (&call.params, LISTINGS.iter().find(|listing| listing.action == call.action).ok_or_else(|| call.unknown())?);
@@ -63,26 +108,19 @@ pub fn answer(call: &Call, account: &mut Account) -> Result<Value> {
     );
     check!(size.is_none_or(|size| size >= 5), "InvalidParameterValue", "maxResults must be at least 5");
 
-    let of_instances = listing.set == "reservationSet";
-    let mut rows: Vec<_> = match listing.kind {
-        Some(kind) => {
-            ids.iter().try_for_each(|id| account.require(kind, id).map(drop))?;
-            // Under `--adopt`, a filter may be the first sight of an id.
-            if let Some(kind) = [("key-name", Kind::KeyPair), ("vpc-id", Kind::Vpc)]
-                .iter()
-                .find(|(name, _)| *name == params.text("Filter.1.Name"))
-                .map(|(_, kind)| *kind)
-            {
-                account.require(kind, params.text("Filter.1.Value.1")).ok();
-            }
-            account.all(kind).map(|resource| describe(account, resource)).collect()
+    if let Some(kind) = listing.kind {
+        ids.iter().try_for_each(|id| account.require(kind, id).map(drop))?;
+        // Under `--adopt`, a filter may be the first sight of an id.
+        let adoptable = [("key-name", Kind::KeyPair), ("vpc-id", Kind::Vpc)];
+        if let Some((_, kind)) = adoptable.iter().find(|(name, _)| *name == params.text("Filter.1.Name")) {
+            account.require(*kind, params.text("Filter.1.Value.1")).ok();
         }
-        None if of_instances => {
-            ids.iter().find(|id| !account.instances.contains_key(**id)).map_or(Ok(()), |id| Err(no_instance(id)))?;
-            account.instances.values().map(|instance| describe_instance(account, instance)).collect()
-        }
-        None => account.zones().map(|zone| describe_zone(&account.region, &zone)).into(),
-    };
+    }
+    let stale = call.lag.get().and_then(|lag| account.past.rows(listing.action, Instant::now(), *lag));
+    let mut rows = stale.unwrap_or_else(|| listing.rows(account));
+    if let Some(id) = ids.iter().find(|id| rows.iter().all(|row| row[listing.id.1] != **id)) {
+        return Err(listing.kind.map_or_else(|| no_instance(id), |kind| kind.not_found(id)));
+    }
     rows.retain(|row| ids.is_empty() || ids.contains(&row[listing.id.1].text()));
     for (name, index) in params.list("Filter", ".Name").into_iter().zip(1..) {
         let patterns = params.list(&format!("Filter.{index}.Value"), "");
@@ -94,7 +132,7 @@ pub fn answer(call: &Call, account: &mut Account) -> Result<Value> {
             values_at(row, path, tag).iter().any(|value| patterns.iter().any(|pattern| like(pattern, value)))
         });
     }
-    if of_instances {
+    if listing.is_of_instances() {
         rows = rows.into_iter().map(|row| json!({ "ownerId": ACCOUNT, "instancesSet": [row] })).collect();
     }
     let (rows, token) = params.page(rows, size.unwrap_or(usize::MAX));

@@ -6,17 +6,21 @@ use serde_json::{Value, json};
 
 use super::{Call, wire};
 use crate::{
+    account::{Kind, Resource},
     error::{Error, Result, check},
-    json::{Loose, Tags, among},
+    json::{Loose, Tags},
 };
 
 pub async fn answer(call: &Call) -> Result<Response> {
-    if call.action == "DescribeKey" {
-        return describe(call);
+    match call.action.as_str() {
+        "DescribeKey" => describe(call),
+        "ScheduleKeyDeletion" => delete(call),
+        "GenerateDataKey" | "Encrypt" | "Decrypt" => use_key(call).await,
+        _ => Err(call.unknown()),
     }
-    if !among("GenerateDataKey Encrypt Decrypt", &call.action) {
-        return Err(call.unknown());
-    }
+}
+
+async fn use_key(call: &Call) -> Result<Response> {
     let mut input: Value =
         serde_json::from_slice(&call.body).map_err(|error| Error::new("SerializationException", error))?;
     check!(input.is_object(), "SerializationException", "The request is not an object");
@@ -53,11 +57,24 @@ pub async fn answer(call: &Call) -> Result<Response> {
     Ok(wire::json_reply(&output))
 }
 
-fn describe(call: &Call) -> Result<Response> {
+/// The key that a call names, and its ARN, if the caller may act on it and gives only these fields.
+fn named_key(call: &Call, fields: &str) -> Result<(Resource, String)> {
     let mut account = call.lab.account();
-    let key = account.key(call.input("KeyId")?["KeyId"].text())?;
+    let key = account.key(call.input(fields)?["KeyId"].text())?;
     let arn = account.arn("kms", &format!("key/{}", key.id));
     call.authorize(&account, call.on(&arn, &key.tags))?;
+    Ok((key, arn))
+}
+
+/// With no waiting period.
+fn delete(call: &Call) -> Result<Response> {
+    let (key, arn) = named_key(call, "KeyId PendingWindowInDays")?;
+    call.lab.account().remove(Kind::Key, &key.id);
+    Ok(wire::json_reply(&json!({ "KeyId": arn, "KeyState": "PendingDeletion" })))
+}
+
+fn describe(call: &Call) -> Result<Response> {
+    let (key, arn) = named_key(call, "KeyId")?;
     Ok(wire::json_reply(&json!({ "KeyMetadata": {
         "KeyId": key.id, "Arn": arn, "Enabled": true, "KeyState": "Enabled", "KeyManager": "CUSTOMER",
         "KeyUsage": "ENCRYPT_DECRYPT", "KeySpec": "SYMMETRIC_DEFAULT",

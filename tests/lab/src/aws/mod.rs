@@ -13,6 +13,7 @@ mod kms;
 pub mod logs;
 pub mod moto;
 mod others;
+pub mod past;
 mod quotas;
 mod route53;
 mod s3;
@@ -22,7 +23,10 @@ mod wire;
 use std::{
     io::Write,
     net::SocketAddr,
-    sync::atomic::{AtomicBool, Ordering},
+    sync::{
+        OnceLock,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
@@ -52,10 +56,13 @@ pub struct Call {
     head: Parts,
     body: Bytes,
     denied: AtomicBool,
+    /// How far behind a stale read is.
+    lag: OnceLock<Duration>,
 }
 
 pub async fn serve(lab: &'static Lab, for_host: TcpListener) -> std::io::Result<()> {
     std::fs::write(lab.folder.log(logs::LOG), "")?;
+    tokio::spawn(ec2_describe::keep_past(lab));
     // A call runs to its end even if its caller hangs up.
     let services = axum::Router::new().fallback(move |request| async move {
         tokio::spawn(handle(lab, request)).await.unwrap_or_else(|error| wire::failure("", &Error::internal(error)))
@@ -106,7 +113,8 @@ impl Call {
             _ => params.text("Action"),
         };
         let (service, action) = (service.into(), action.into());
-        Self { lab, caller: None, instance: None, service, action, params, head, body, denied: AtomicBool::new(false) }
+        let (denied, lag) = Default::default();
+        Self { lab, caller: None, instance: None, service, action, params, head, body, denied, lag }
     }
 
     fn identify(&mut self, signature: Option<sigv4::Signature>) -> Result<()> {
@@ -164,9 +172,10 @@ impl Call {
         };
         for fault in &faults {
             match fault.kind {
-                FaultKind::Latency => tokio::time::sleep(Duration::from_millis(fault.millis.unwrap_or(0))).await,
+                FaultKind::Latency => tokio::time::sleep(fault.time()).await,
                 FaultKind::Down => return Err(unavailable()),
-                FaultKind::Throttle => return Err(wire::throttled(&self.service)),
+                FaultKind::StaleReads => _ = self.lag.set(fault.time().mul_f64(fastrand::f64())),
+                FaultKind::Throttle | FaultKind::RateLimit => return Err(wire::throttled(&self.service)),
                 FaultKind::Deny => return Err(self.access_denied(&format!("{}:{}", self.service, self.action), "*")),
                 _ => {}
             }

@@ -3,8 +3,8 @@
 use aws_lc_rs::digest;
 use axum::{
     body::{Body, Bytes},
-    http::{HeaderMap, HeaderName, request::Parts},
-    response::Response,
+    http::{HeaderMap, HeaderName, StatusCode, request::Parts},
+    response::{IntoResponse, Response},
 };
 use base64::prelude::*;
 
@@ -33,6 +33,9 @@ fn bucket_and_key(head: &Parts) -> (&str, String) {
 pub fn action(head: &Parts, params: &Params) -> &'static str {
     match (head.method.as_str(), bucket_and_key(head).1.is_empty()) {
         ("GET", true) if params.text("list-type") == "2" => "ListObjectsV2",
+        ("GET", true) if params.get("versions").is_some() => "ListObjectVersions",
+        ("POST", true) if params.get("delete").is_some() => "DeleteObjects",
+        ("DELETE", true) => "DeleteBucket",
         ("HEAD", true) => "HeadBucket",
         ("GET", false) => "GetObject",
         ("HEAD", false) => "HeadObject",
@@ -65,6 +68,11 @@ pub async fn answer(call: &Call) -> Result<Response> {
     let versioned =
         call.lab.account().get(Kind::Bucket, bucket)?.properties["VersioningConfiguration"]["Status"] == "Enabled";
     moto.ensure_bucket(bucket, versioned).await?;
+    if call.action == "DeleteBucket" {
+        moto.delete_bucket(bucket).await?;
+        call.lab.account().remove(Kind::Bucket, bucket);
+        return Ok(StatusCode::NO_CONTENT.into_response());
+    }
     let conditional = headers.contains_key("if-match") || headers.contains_key("if-none-match");
     let _turn = if conditional { Some(moto.conditional_write.lock().await) } else { None };
     let request =
@@ -93,12 +101,17 @@ fn authorize(call: &Call, account: &mut Account) -> Result<bool> {
         "GetObject" | "HeadObject" => ("s3:GetObject", Some("kms:Decrypt")),
         "PutObject" => ("s3:PutObject", Some("kms:GenerateDataKey")),
         "DeleteObject" => ("s3:DeleteObject", None),
+        "ListObjectVersions" => ("s3:ListBucketVersions", None),
+        // For the whole bucket, where AWS asks for each key.
+        "DeleteObjects" => ("s3:DeleteObjectVersion", None),
+        "DeleteBucket" => ("s3:DeleteBucket", None),
         _ => return Err(call.unknown()),
     };
-    call.params.only(if key.is_empty() {
-        "list-type prefix delimiter max-keys continuation-token start-after encoding-type"
-    } else {
-        ""
+    call.params.only(match call.action.as_str() {
+        "ListObjectsV2" => "list-type prefix delimiter max-keys continuation-token start-after encoding-type",
+        "ListObjectVersions" => "versions encoding-type",
+        "DeleteObjects" => "delete",
+        _ => "",
     })?;
     let encryption = account.require(Kind::Bucket, bucket)?.properties["BucketEncryption"].clone();
     let arn = format!("arn:aws:s3:::{bucket}");

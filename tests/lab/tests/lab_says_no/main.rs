@@ -25,6 +25,7 @@ fn the_lab_refuses_what_aws_would() {
     an_address_is_taken_unless_the_caller_forbids_it(&lab, first, second);
     iam_limits_a_node_to_its_policy(&lab, first);
     faults_hit_as_often_as_asked(&lab, first);
+    a_stale_read_misses_a_write(&lab);
     a_second_interface_needs_routes_of_its_own(&lab, first, second);
     a_volume_has_one_holder_and_outlives_it(&lab, first, second);
     a_failure_signal_rolls_back_an_update(&lab);
@@ -136,6 +137,22 @@ fn faults_hit_as_often_as_asked(lab: &Lab, node: &str) {
     lab.run(&["fault", "add", "lost-reply", "--service", "s3", "--stack", "good", "--count", "1"]);
     assert_eq!(element(&lab.sh(node, "berth-agent aws s3 /shelf/ours/b -X PUT -d kept"), "Code"), "ServiceUnavailable");
     assert_eq!(lab.sh(node, "berth-agent aws s3 /shelf/ours/b"), "kept");
+
+    lab.run(&["fault", "add", "rate-limit", "--service", "ec2", "--operator", "--burst=2", "--per-second=0.001"]);
+    let is_throttled = |action| lab.aws("ec2", action, &[]).contains("RequestLimitExceeded");
+    let actions = ["DescribeVpcs", "DescribeVpcs", "DescribeVpcs", "DescribeSubnets"];
+    assert_eq!(actions.map(is_throttled), [false, false, true, false]);
+    lab.run(&["fault", "clear"]);
+}
+
+fn a_stale_read_misses_a_write(lab: &Lab) {
+    let id = lab.physical_id("good", "Foreign");
+    let is_tagged = || lab.aws("ec2", "DescribeVolumes", &[("VolumeId.1", &id)]).contains("<key>fresh</key>");
+    lab.run(&["fault", "add", "stale-reads", "--operator", "--millis=1000000000"]);
+    lab.aws("ec2", "CreateTags", &[("ResourceId.1", &id), ("Tag.1.Key", "fresh"), ("Tag.1.Value", "yes")]);
+    assert!(!is_tagged());
+    lab.run(&["fault", "clear"]);
+    assert!(is_tagged());
 }
 
 fn a_second_interface_needs_routes_of_its_own(lab: &Lab, first: &str, second: &str) {

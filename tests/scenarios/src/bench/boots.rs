@@ -112,6 +112,7 @@ fn at_rest(cluster: &Cluster) -> Result<Vec<Row>> {
     let cpu_times = || watches.iter().map(Agent::cpu_time).collect::<Result<Vec<_>>>();
     // The worker's is the youngest.
     thread::sleep((REST + SAMPLE_EVERY).saturating_sub(watches[2].age()?));
+    watches.iter().try_for_each(Agent::forget_touches)?;
     let (before, began, mut resident) = (cpu_times()?, Instant::now(), [0.0_f64; 3]);
     while began.elapsed() < REST {
         thread::sleep(SAMPLE_EVERY);
@@ -128,7 +129,7 @@ fn at_rest(cluster: &Cluster) -> Result<Vec<Row>> {
         let most = megabytes("resident, at most", resident[index]);
         let memory = Row::new(format!("{title}: memory"), most, Target::AtMost { limit: 10.0 });
         let memory = memory.beside(megabytes("  not backed by a file", watch.megabytes("RssAnon")?));
-        rows.push(memory.beside(megabytes("its peak since it started", watch.megabytes("VmHWM")?)));
+        rows.push(memory.beside(megabytes("  touched while at rest", watch.touched_megabytes()?)));
         let share = (after[index] - before[index]).div_duration_f64(rested);
         let cpu = Measure::new("of a core", Unit::Percent, [share * 100.0]);
         rows.push(Row::new(format!("{title}: CPU"), cpu, Target::AtMost { limit: 0.1 }));

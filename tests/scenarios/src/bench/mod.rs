@@ -2,6 +2,7 @@
 
 mod boots;
 mod fleet;
+mod refusals;
 mod rendering;
 mod row;
 mod user_data;
@@ -24,6 +25,7 @@ const ALL: &[(&str, Bench)] = &[
     ("cloud-init", user_data::run),
     ("ignition", rendering::against_ignition),
     ("growth", rendering::growth),
+    ("refusals", refusals::run),
     ("size", boots::size),
     ("boots", boots::run),
     ("fleet", fleet::run),

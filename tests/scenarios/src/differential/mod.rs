@@ -2,9 +2,8 @@
 
 pub mod case;
 pub mod node;
+pub mod normal;
 pub mod verdict;
-
-mod normal;
 
 use std::{
     collections::BTreeSet,

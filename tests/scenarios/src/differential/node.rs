@@ -63,8 +63,7 @@ impl<'a> Node<'a> {
             }
         }
         eventually("the node has rebooted", || {
-            let instances = self.lab.list("instances")?;
-            let boots = &instances.iter().find(|found| found["id"] == *self.id).context("no instance")?["boots"];
+            let boots = &self.lab.describe(&self.id)?["boots"];
             ensure!(boots.as_u64() >= Some(self.boots), "it has booted {boots} times");
             Ok(())
         })?;

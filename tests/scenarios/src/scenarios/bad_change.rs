@@ -44,7 +44,7 @@ pub fn run() -> Result<Outcome> {
 }
 
 fn workers(cluster: &Cluster) -> Result<BTreeSet<String>> {
-    Ok(cluster.lab.running()?.into_iter().filter(|(_, group)| group == "pool-main").map(|(id, _)| id).collect())
+    Ok(cluster.lab.instances("pool-main")?.into_iter().collect())
 }
 
 fn state_is(cluster: &Cluster, expected: &str) -> Result<()> {

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use base64::prelude::*;
 use serde_json::Value;
 
-use super::credentials::{aws, refused, who_is};
+use super::credentials::{refused, who_is};
 use crate::{
     cluster::Cluster,
     process::{Run, eventually, show, step, text},
@@ -98,8 +98,7 @@ fn issuer(cluster: &Cluster) -> Result<()> {
     let bucket = url.strip_prefix("https://").and_then(|host| host.strip_suffix(".s3.eu-west-1.amazonaws.com"));
     let bucket = bucket.with_context(|| format!("the issuer is {url}"))?;
     for path in ["/.well-known/openid-configuration", "/openid/v1/jwks"] {
-        let mut get = aws(&cluster.lab, "s3", &format!("/{bucket}{path}"));
-        let published = get.args(["-H", "x-amz-content-sha256: UNSIGNED-PAYLOAD"]).json()?;
+        let published = cluster.lab.aws("s3", &format!("/{bucket}{path}")).json()?;
         let served = cluster.kubectl(&["get", "--raw", path]).json()?;
         ensure!(published == served, "the bucket has {published}, and the API server {served}");
         show(&format!("{url}{path} is what the API server serves"));

@@ -113,9 +113,7 @@ fn keep_only_ciphertext(lab: &Lab, plain: &Path, old: &Path) -> Result<()> {
             continue;
         }
         let request = json!({ "KeyId": OLD_KEY, "Plaintext": BASE64_STANDARD.encode(fs::read(plain.join(&name))?) });
-        let mut encrypt = aws(lab, "kms", "/");
-        encrypt.args(["-H", "x-amz-target: TrentService.Encrypt", "-H", "content-type: application/x-amz-json-1.1"]);
-        let reply = encrypt.args(["--data", &request.to_string()]).json()?;
+        let reply = lab::kms(lab.aws("kms", "/"), "Encrypt", &request).json()?;
         fs::write(old.join(format!("{name}.enc")), BASE64_STANDARD.decode(text(&reply["CiphertextBlob"]))?)?;
         let digest = Command::new("sha256sum").arg(plain.join(&name)).text()?;
         fs::write(old.join(format!("{name}.fingerprint")), &digest[..64])?;
@@ -132,16 +130,6 @@ fn no_key_in_clear(cluster: &Cluster) -> Result<()> {
 fn in_folder(folder: &Path, command: &mut Command) -> Result<String> {
     fs::create_dir_all(folder)?;
     command.current_dir(folder).text()
-}
-
-/// A signed request to the lab's AWS.
-pub fn aws(lab: &Lab, service: &str, path: &str) -> Command {
-    let variable = |name: &str| &lab.variables[&format!("AWS_{name}")];
-    let mut curl = lab.client(Path::new("curl"));
-    curl.args(["--silent", "--show-error", "--fail-with-body", &format!("{}{path}", variable("ENDPOINT_URL"))]);
-    curl.args(["--aws-sigv4", &format!("aws:amz:{}:{service}", variable("REGION"))]);
-    curl.args(["--user", &format!("{}:{}", variable("ACCESS_KEY_ID"), variable("SECRET_ACCESS_KEY"))]);
-    curl
 }
 
 /// Asks the API server who has this credential, and shows it no other. It trusts only kube-aws's CA.

@@ -34,7 +34,7 @@ pub fn example() -> Result<Outcome> {
 }
 
 pub fn run(options: &Options) -> Result<Outcome> {
-    let lab = lab::Options { adopt: false, keep: options.keep, pods: Pods::StandIns };
+    let lab = lab::Options { keep: options.keep, pods: Pods::StandIns, ..lab::Options::default() };
     let cluster = match &options.file {
         Some(file) => rehearsal(&std::path::absolute(file)?, lab)?,
         None => Cluster::downloading("demo", &repository("examples/cluster.yaml"), lab)?,

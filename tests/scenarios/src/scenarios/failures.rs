@@ -157,11 +157,7 @@ pub fn sick_worker() -> Result<Outcome> {
     // Only such a worker calls KMS.
     cluster.set("join=token");
     cluster.create()?;
-    let workers = || {
-        Ok::<Vec<_>, anyhow::Error>(
-            cluster.lab.running()?.into_iter().filter(|(_, group)| group == "pool-main").map(|(id, _)| id).collect(),
-        )
-    };
+    let workers = || cluster.lab.instances("pool-main");
     let other_than = |known: &[&str]| {
         eventually("the group has launched another", || {
             workers()?.into_iter().find(|id| !known.contains(&id.as_str())).ok_or_else(|| anyhow::anyhow!("not yet"))

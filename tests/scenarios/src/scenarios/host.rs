@@ -36,12 +36,6 @@ pub fn run() -> Result<Outcome> {
     Ok(Outcome::Passed)
 }
 
-fn says(cluster: &Cluster, instance: &str, script: &str, expected: &str) -> Result<()> {
-    let said = cluster.lab.shell(instance, script)?;
-    ensure!(said == expected, "`{script}` gave {said:?}, not {expected:?}");
-    Ok(())
-}
-
 fn node(cluster: &Cluster, name: &str) -> Result<Value> {
     cluster.kubectl(&["get", "node", name, "-o", "json"]).json()
 }
@@ -73,7 +67,7 @@ fn logins_are_set_up(cluster: &Cluster) -> Result<()> {
     step("keys, greeting and prompt, on every node");
     for (instance, group) in cluster.lab.running()? {
         let keys = "cd ~debian/.ssh; grep -c ' scenario$' authorized_keys; stat -c '%U %a' authorized_keys";
-        says(cluster, &instance, keys, "1\ndebian 600\n")?;
+        cluster.lab.says(&instance, keys, "1\ndebian 600\n")?;
         let login = "ssh-keygen -q -N '' -t ed25519 -f /run/key; cat /run/key.pub >>~debian/.ssh/authorized_keys
             echo exit | TERM=xterm ssh -tt -i /run/key -o StrictHostKeyChecking=no debian@127.0.0.1";
         let seen = cluster.lab.shell(&instance, login)?;
@@ -96,7 +90,7 @@ fn the_kubelet_pulls_from_ecr(cluster: &Cluster, worker: &str) -> Result<()> {
     let calls = cluster.lab.calls_by(worker)?;
     ensure!(calls.iter().any(|call| call["action"] == "GetAuthorizationToken"), "{calls:#?}");
     let complaints = "journalctl -u kubelet | grep -i 'credential' | grep -E ' E[0-9]{4} ' || true";
-    says(cluster, worker, complaints, "")?;
+    cluster.lab.says(worker, complaints, "")?;
     cluster.kubectl(&["delete", "pod", "ecr", "--wait=false"]).text().map(drop)
 }
 
@@ -105,7 +99,7 @@ fn the_proxy_is_used(cluster: &Cluster, worker: &str) -> Result<()> {
     step("the proxy carries calls to AWS, and none for metadata or the API");
     for unit in ["containerd", "kubelet", "berth-logs", "amazon-ssm-agent"] {
         let script = format!("grep -azx '{PROXY}' /proc/$(systemctl show -P MainPID {unit})/environ | tr -d '\\0'");
-        says(cluster, worker, &script, PROXY)?;
+        cluster.lab.says(worker, &script, PROXY)?;
     }
     let aws = cluster.lab.shell(worker, "tr '\\0' '\\n' </proc/$(systemctl show -P MainPID kubelet)/environ")?;
     let aws = aws.lines().find_map(|line| line.strip_prefix("AWS_ENDPOINT_URL=http://")).context("no endpoint")?;
@@ -132,12 +126,12 @@ fn disks_and_logs_outlive_a_reboot(cluster: &Cluster, worker: &str) -> Result<()
     };
     let await_shipped =
         |marker| eventually("the line is in CloudWatch", || (shipped(marker)? > 0).then_some(()).context("it is not"));
-    says(cluster, worker, "cat /srv/data/hooks", HOOKS)?;
+    cluster.lab.says(worker, "cat /srv/data/hooks", HOOKS)?;
     // The kubelet would delete a mark in /var/log/pods, as the log of a pod that is gone.
     let folders = "/srv/extra-disk /mnt/instance-store /var/lib/kubelet";
     let mounts = format!("for folder in {folders} /var/log/pods; do findmnt -no FSTYPE,FSROOT $folder; done | xargs");
     let mounted = "xfs / ext4 / ext4 /kubelet ext4 /pods\n";
-    says(cluster, worker, &mounts, mounted)?;
+    cluster.lab.says(worker, &mounts, mounted)?;
     cluster.lab.shell(worker, &format!("for folder in {folders}; do echo kept >$folder/mark; done; logger early"))?;
     await_shipped("early")?;
     // A later batch shows that the position after the first is saved.
@@ -148,9 +142,9 @@ fn disks_and_logs_outlive_a_reboot(cluster: &Cluster, worker: &str) -> Result<()
     cluster.lab.run(&["reboot", worker])?;
     eventually("the node is up", || cluster.lab.shell(worker, "test -e /run/berth/boot.lock"))?;
     cluster.await_boot(worker)?;
-    says(cluster, worker, &mounts, mounted)?;
-    says(cluster, worker, &format!("for folder in {folders}; do cat $folder/mark; done"), &"kept\n".repeat(3))?;
-    says(cluster, worker, "cat /srv/data/hooks", &HOOKS.repeat(2))?;
+    cluster.lab.says(worker, &mounts, mounted)?;
+    cluster.lab.says(worker, &format!("for folder in {folders}; do cat $folder/mark; done"), &"kept\n".repeat(3))?;
+    cluster.lab.says(worker, "cat /srv/data/hooks", &HOOKS.repeat(2))?;
     await_shipped("meanwhile")?;
     ensure!(shipped("early")? == 1, "the journal was shipped again from its start");
     Ok(())
@@ -164,7 +158,7 @@ fn the_berth_outlives_its_instance(cluster: &Cluster) -> Result<()> {
     cluster.await_boot(&new)?;
     let after = cluster.lab.berth("pool-main-0")?;
     ensure!((&after.volume, &after.address, &after.holder) == (&before.volume, &before.address, &new), "{after:?}");
-    says(cluster, &new, "cat /srv/data/hooks", &HOOKS.repeat(3))?;
+    cluster.lab.says(&new, "cat /srv/data/hooks", &HOOKS.repeat(3))?;
     ensure!(node(cluster, &new)?["metadata"]["labels"]["berth/name"] == "pool-main-0", "it lacks the berth's label");
     show(&format!("{new} took {} and {}, with the data", after.volume, after.address));
     Ok(())

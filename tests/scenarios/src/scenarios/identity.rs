@@ -35,9 +35,8 @@ pub fn run() -> Result<Outcome> {
     fs::write(cluster.kubeconfig(), cluster.berth(&["kubeconfig", "--admin"]).text()?)?;
     let id = text(&for_people["users"][0]["user"]["exec"]["args"][1]).replace("--cluster=", "");
 
-    let running = cluster.lab.running()?;
-    let workers: Vec<_> = running.iter().filter(|(_, group)| *group == "pool-main").map(|(id, _)| id).collect();
-    let [one, other] = workers[..] else { bail!("the workers are {workers:?}") };
+    let workers = cluster.lab.instances("pool-main")?;
+    let [one, other] = &workers[..] else { bail!("the workers are {workers:?}") };
     nodes_joined_with_no_secret(&cluster, one)?;
     a_node_is_only_itself(&cluster, &id, one, other)?;
     people_get_their_groups(&cluster)?;

@@ -10,7 +10,7 @@ use crate::{
     cluster::Cluster,
     lab,
     process::{Run, built, cached, eventually, show, step, text},
-    repository, settings,
+    repository,
 };
 
 const HOST_KEY: &str = "cat /etc/ssh/ssh_host_ed25519_key.pub";
@@ -21,8 +21,7 @@ const MOUNT_IN_STATE: &str = "mkdir -p /srv/mine /var/lib/cloud/instances/old/mi
 pub fn run() -> Result<Outcome> {
     let file = repository("tests/scenarios/fixtures/small.yaml");
     let mut cluster = Cluster::baked("images", &file, lab::Options::default())?;
-    cluster.set("binaries.baked=[containerd, runc, cni, kubernetes]");
-    cluster.set(settings::MIRRORED_ETCD);
+    cluster.download_etcd();
     applies_from_the_bucket_alone(&cluster)?;
 
     let (lab, node) = (&cluster.lab, &cluster.lab.instance("etcd-0")?);

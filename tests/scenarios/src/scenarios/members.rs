@@ -176,7 +176,7 @@ fn status(cluster: &Cluster) -> Result<Value> {
 }
 
 /// By etcd's own word, by berth's, and by the command line of each API server. Returns berth's status.
-fn members_are(cluster: &Cluster, names: &[&str]) -> Result<Value> {
+pub fn members_are(cluster: &Cluster, names: &[&str]) -> Result<Value> {
     let listed: Value =
         serde_json::from_str(&cluster.etcdctl(&cluster.lab.instance("etcd-0")?, "member list -w json")?)?;
     let members = listed["members"].as_array().context("no member list")?;
@@ -189,17 +189,13 @@ fn members_are(cluster: &Cluster, names: &[&str]) -> Result<Value> {
     ensure!(rows.len() == names.len() && rows.iter().all(is_well), "berth says {status}");
 
     let urls: BTreeSet<_> = members.iter().map(|member| text(&member["clientURLs"][0])).collect();
-    for controller in controllers(cluster)? {
+    for controller in cluster.lab.instances("controllers")? {
         let flag =
             "tr '\\0' '\\n' </proc/$(systemctl show -P MainPID kube-apiserver)/cmdline | sed -n s/--etcd-servers=//p";
         let used = cluster.lab.shell(&controller, flag)?;
         ensure!(used.trim().split(',').map(String::from).collect::<BTreeSet<_>>() == urls, "{controller} uses {used}");
     }
     Ok(status)
-}
-
-fn controllers(cluster: &Cluster) -> Result<Vec<String>> {
-    Ok(cluster.lab.running()?.into_iter().filter(|(_, group)| group == "controllers").map(|(id, _)| id).collect())
 }
 
 fn api_server_runs(cluster: &Cluster) -> Result<String> {
@@ -211,7 +207,7 @@ fn api_servers_restarted_in_turn(cluster: &Cluster) -> Result<()> {
     let script =
         "journalctl -u kube-apiserver -o short-unix | grep -E 'Stopping |Serving securely' | tail -n 2 | cut -d' ' -f1";
     let mut outages = Vec::new();
-    for controller in controllers(cluster)? {
+    for controller in cluster.lab.instances("controllers")? {
         let times: Result<Vec<f64>, _> = cluster.lab.shell(&controller, script)?.lines().map(str::parse).collect();
         outages.push(<[f64; 2]>::try_from(times?).ok().context("an API server has not restarted")?);
     }

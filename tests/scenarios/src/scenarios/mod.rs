@@ -2,11 +2,14 @@
 
 pub mod demo;
 pub mod installed;
+pub mod kill_anywhere;
 
 mod addons;
+mod aws_smoke;
 mod bad_change;
 mod certs;
 mod changes;
+mod chaos;
 mod claims;
 mod control_plane;
 mod credentials;
@@ -27,8 +30,10 @@ mod package;
 mod restore;
 mod roll;
 mod rough_weather;
+mod secrets;
 mod spot;
 mod templates;
+mod text;
 mod upgrade;
 
 use anyhow::Result;
@@ -94,6 +99,7 @@ pub const ALL: &[Scenario] = &[
     quick("cloud-init-outages", outages::later_boots, "an outage at a later boot repeats no first-boot work"),
     slow("cloud-init-no-metadata", outages::first_boot, "user-data that cannot be fetched is an error, not absent"),
     quick("package", package::run, "the packages take over from cloud-init and hand back, and nothing runs twice"),
+    quick("text", text::run, "any text in a label, path, flag or variable passes through real systemd unchanged"),
     quick("stateful", claims::stateful, "the manual's three-node group keeps its volumes and addresses"),
     slow("host", host::run, "disks, hooks, logins, logs and the proxy work on real nodes, and outlive a reboot"),
     slow(
@@ -139,4 +145,12 @@ pub const ALL: &[Scenario] = &[
     slow("lost-write", lost_write::run, "the writer outlives a controller, and notices a write that is gone"),
     slow("sick-worker", failures::sick_worker, "a worker that fails with no stack waiting has itself replaced"),
     slow("rough-weather", rough_weather::run, "three Elastic IP members boot through throttling and lost replies"),
+    slow(
+        "kill-anywhere",
+        kill_anywhere::run,
+        "agents that are killed at every step leave the same nodes as whole ones",
+    ),
+    slow("chaos", chaos::run, "no write is lost to terminations, reboots, partitions, full disks and AWS faults"),
+    slow("aws-smoke", aws_smoke::run, "the script of `make test-aws` works, against the lab"),
+    slow("secrets", secrets::run, "no secret leaks, no role has another's rights, and what was changed is refused"),
 ];

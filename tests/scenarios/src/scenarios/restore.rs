@@ -187,7 +187,15 @@ pub fn without_quorum() -> Result<Outcome> {
     let taken = |when: &str| listed.iter().find(|it| it["reason"] == format!("{when} restoring {snapshot}"));
     let saved = taken("before").filter(|it| it["hadQuorum"] == false).with_context(|| format!("{listed:?}"))?;
     ensure!(taken("after").is_some_and(|it| it["epoch"] == 2), "{listed:?}");
-    berth(&cluster, &["etcd", "restore", "--yes", &text(&saved["name"])], 0, "epoch 3")?;
+
+    step("a restore of the wrong snapshot is interrupted, and another takes its place");
+    let mut wrong = Background::start(&mut cluster.berth(&["etcd", "restore", "--yes", &snapshot]))?;
+    wrong.await_saying("began epoch 3")?;
+    wrong.interrupt()?;
+    wrong.wait()?;
+    let right = text(&saved["name"]);
+    berth(&cluster, &["etcd", "restore", "--yes", &right], 1, "--start-over")?;
+    berth(&cluster, &["etcd", "restore", "--yes", "--start-over", &right], 0, &format!("restored {right}: epoch 4"))?;
     checks::object_is_there(&cluster, "too-late")?;
     Ok(Outcome::Passed)
 }

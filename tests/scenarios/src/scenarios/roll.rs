@@ -29,7 +29,7 @@ pub fn run() -> Result<Outcome> {
     step("scale the pool to the top of its range, and run a workload with a budget");
     cluster.lab.run(&["scale", "roll-pool-main", &WORKERS.to_string()])?;
     eventually("the pool has grown", || {
-        ensure!(cluster.lab.running()?.values().filter(|group| *group == POOL).count() == WORKERS, "not yet");
+        ensure!(cluster.lab.instances(POOL)?.len() == WORKERS, "not yet");
         Ok(())
     })?;
     checks::nodes_are_ready(&cluster)?;

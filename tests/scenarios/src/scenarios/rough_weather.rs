@@ -1,7 +1,7 @@
 //! The less travelled paths at once: Elastic IPs between peers, a bundle too large for user-data, a pinned
 //! agent that differs from the image's, agents that are killed, and an AWS that throttles and loses replies.
 
-use std::{fs, thread};
+use std::thread;
 
 use anyhow::{Result, ensure};
 
@@ -10,7 +10,7 @@ use crate::{
     checks,
     cluster::Cluster,
     lab,
-    process::{built, eventually, step, text},
+    process::{eventually, step, text},
     repository,
 };
 
@@ -29,10 +29,7 @@ pub fn run() -> Result<Outcome> {
     // Three members and three NAT gateways are more Elastic IPs than a new account may have.
     cluster.lab.seed(&["quota L-0263D0A3 6"])?;
 
-    // Bytes after the end of an ELF file change its digest and nothing else.
-    let pinned = cluster.lab.folder.join("berth-agent");
-    fs::write(&pinned, [fs::read(built("berth-agent"))?, b"another build".into()].concat())?;
-    cluster.lock(&pinned)?;
+    cluster.lock(&cluster.another_agent()?)?;
 
     for fault in ["throttle --service ec2", "throttle --service kms", "down --service imds", "down --service s3"] {
         cluster.lab.fault(&format!("{fault} --count 8"))?;

@@ -19,7 +19,9 @@ pub fn run() -> Result<Outcome> {
         Cluster::baked("spot", &repository("tests/scenarios/fixtures/spot.yaml"), lab::Options::default())?;
     cluster.create()?;
     let writer = Writer::start(&cluster)?;
-    let [first, second] = &workers(&cluster)?[..] else { anyhow::bail!("the pool does not have two nodes") };
+    let [first, second] = &cluster.lab.instances("pool-main")?[..] else {
+        anyhow::bail!("the pool does not have two nodes")
+    };
     a_node_at_rest_asks_only_for_metadata(&cluster, first)?;
     a_notice_drains_in_time(&cluster, first, second)?;
     a_blocked_scale_in_ends(&cluster, second)?;
@@ -28,7 +30,8 @@ pub fn run() -> Result<Outcome> {
     cluster.print(&["logs", first])?;
 
     step("a roll names the pod that blocks it");
-    let third = eventually("the lost node is replaced", || workers(&cluster)?.pop().context("no worker"))?;
+    let third =
+        eventually("the lost node is replaced", || cluster.lab.instances("pool-main")?.pop().context("no worker"))?;
     eventually("the replacement has an agent", || cluster.await_boot(&third))?;
     start_db_again(&cluster)?;
     cluster.set("worker.nodePools.main.drainTimeout=PT1H");
@@ -41,9 +44,9 @@ pub fn run() -> Result<Outcome> {
     writer.finish(&cluster)?;
 
     start_db_again(&cluster)?;
-    let last = workers(&cluster)?.pop().context("no worker")?;
+    let last = cluster.lab.instances("pool-main")?.pop().context("no worker")?;
     cluster.destroy()?;
-    let hook = instance(&cluster, &last)?["hook"].take();
+    let hook = cluster.lab.describe(&last)?["hook"].take();
     ensure!(hook["outcome"] != "completed" && hook["outcome"] != "timed-out", "destroy waited for the hook: {hook}");
     Ok(Outcome::Passed)
 }
@@ -120,7 +123,8 @@ fn a_blocked_scale_in_ends(cluster: &Cluster, node: &str) -> Result<()> {
 fn start_db_again(cluster: &Cluster) -> Result<()> {
     cluster.kubectl(&["delete", "deployment", "db"]).text()?;
     let mut db = workload("Deployment", "db", Some(1));
-    db["spec"]["template"]["spec"]["nodeSelector"] = json!({"kubernetes.io/hostname": workers(cluster)?.pop()});
+    db["spec"]["template"]["spec"]["nodeSelector"] =
+        json!({"kubernetes.io/hostname": cluster.lab.instances("pool-main")?.pop()});
     create(cluster, &[db])?;
     await_ready(cluster, "db", 1)
 }
@@ -164,17 +168,9 @@ fn ended_drain(cluster: &Cluster, node: &str) -> Result<Value> {
     Ok(drain)
 }
 
-fn workers(cluster: &Cluster) -> Result<Vec<String>> {
-    Ok(cluster.lab.running()?.into_iter().filter(|(_, group)| group == "pool-main").map(|(id, _)| id).collect())
-}
-
-fn instance(cluster: &Cluster, id: &str) -> Result<Value> {
-    cluster.lab.list("instances")?.into_iter().find(|instance| instance["id"] == id).context("no such instance")
-}
-
 fn await_end(cluster: &Cluster, id: &str) -> Result<Value> {
     eventually("the instance has gone", || {
-        let instance = instance(cluster, id)?;
+        let instance = cluster.lab.describe(id)?;
         ensure!(instance["state"] != "running", "{instance}");
         Ok(instance)
     })

@@ -6,7 +6,7 @@ use berth_shared::{
 };
 use serde_json::{Value, json};
 
-use super::{Host, Inputs, capacity};
+use super::{Host, Inputs, capacity, path_line};
 use crate::{
     claim, paths,
     step::{Action, File, StepId},
@@ -115,8 +115,8 @@ fn hook_files(name: &str, script: &str) -> [File; 2] {
     let path = format!("{}/{name}", paths::HOOKS);
     let environments = [paths::PROXY_ENVIRONMENT, claim::ENVIRONMENT, paths::AWS_ENVIRONMENT];
     let unit = format!(
-        "[Unit]\nDescription=The {name} hook\n\n[Service]\nType=oneshot\nRemainAfterExit=yes\nExecStart={path}\n\
-         Environment=PATH={BIN_DIR}:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin\n{}",
+        "[Unit]\nDescription=The {name} hook\n\n[Service]\nType=oneshot\nRemainAfterExit=yes\nExecStart={path}\n{}\n{}",
+        path_line(),
         environments.map(|path| format!("EnvironmentFile=-{path}\n")).concat(),
     );
     [

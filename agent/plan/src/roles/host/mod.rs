@@ -11,7 +11,7 @@ use berth_shared::{
     spec::{CustomUnit, Filesystem, Package, UnitCommand},
 };
 
-pub use self::kubelet::tuned;
+pub use self::{kubelet::tuned, services::path_line};
 use super::Inputs;
 use crate::{
     paths,

@@ -1,6 +1,6 @@
 //! The environment of an instance's services, and the services that any role may run.
 
-use berth_shared::spec::Variable;
+use berth_shared::spec::{BIN_DIR, Variable};
 
 use super::Host;
 use crate::{
@@ -70,6 +70,11 @@ impl Host<'_> {
         let variables: Vec<_> = variables.iter().map(|(name, value)| (name.as_str(), Some(value.clone()))).collect();
         Some(File { mode: 0o600, ..File::public(paths::PROXY_ENVIRONMENT, claim::environment(&variables)) })
     }
+}
+
+/// Puts berth's programs before the image's.
+pub fn path_line() -> String {
+    format!("Environment=PATH={BIN_DIR}:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin")
 }
 
 fn proxy_line() -> String {

@@ -39,3 +39,13 @@ fn only_shipped_certificates_go_without_the_check_of_a_peer_s_address() {
     };
     assert_eq!([skips(Leaves::Shipped), skips(Leaves::default())], [true, false]);
 }
+
+#[test]
+fn that_setting_has_one_name_which_is_the_one_that_its_version_of_etcd_knows() {
+    for (has_only_stable_flags, name) in [(false, "ETCD_EXPERIMENTAL_PEER_SKIP"), (true, "ETCD_PEER_SKIP")] {
+        let spec = member(Settings { has_only_stable_flags, ..Settings::default() });
+        let plan = plan_of(&NodeSpec { leaves: Leaves::Shipped, ..spec }, BootKind::First);
+        let unit = file(&plan, UNIT);
+        assert!(unit.contains(name) && unit.matches("PEER_SKIP").count() == 1, "{unit}");
+    }
+}

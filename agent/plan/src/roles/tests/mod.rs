@@ -5,6 +5,7 @@ mod control_plane;
 mod etcd;
 mod host;
 mod identity;
+mod systemd;
 
 use std::collections::{BTreeMap, BTreeSet};
 

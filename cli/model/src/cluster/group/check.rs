@@ -2,6 +2,7 @@
 
 use super::Group;
 use crate::{
+    cluster::checks::check_tag_key,
     file::File,
     read::{findings::Findings, tree::Path},
 };
@@ -25,11 +26,7 @@ pub fn group(group: &Group, file: &File, path: &Path, findings: &mut Findings<'_
 fn tags(group: &Group, file: &File, path: &Path, findings: &mut Findings<'_>) {
     let own = path.at("instanceTags");
     for key in group.tags.keys() {
-        let reserved = ["aws:", "berth:", "kubernetes.io/cluster/"];
-        if let Some(prefix) = reserved.iter().find(|prefix| key.to_lowercase().starts_with(*prefix)) {
-            let message = format!("tags that start with {prefix} are reserved");
-            findings.error(&own.at(key), "reserved", message, "rename it");
-        }
+        check_tag_key(key, &["aws:", "berth:", "kubernetes.io/cluster/"], &own, findings);
     }
     let for_autoscaler = group.autoscaler_tags(file.kubernetes_name());
     let count = group.tags.len().max(for_autoscaler.len()) + file.stack_tags.entries.len();

@@ -6,6 +6,7 @@ use berth_shared::{partition::Partition, spec::RoleKind};
 use serde_json::{Value as Json, json};
 
 use crate::{
+    cluster::checks::check_partition,
     diagnostic::Severity,
     file::{self, File},
     read::{findings::Findings, tree::Path},
@@ -82,15 +83,11 @@ pub fn statements(iam: &file::Iam) -> Vec<Json> {
 }
 
 fn check_partitions(iam: &file::Iam, region: &str, path: &Path, findings: &mut Findings<'_>) {
-    let prefix = format!("arn:{}:", Partition::of(region).name);
     let policies = iam.managed_policies.iter().enumerate();
     let arns = (policies.map(|(index, arn)| (path.at("managedPolicies").at(index), &**arn)))
         .chain(iam.role_arn.as_deref().map(|arn| (path.at("roleArn"), arn)))
         .chain(iam.instance_profile_arn.as_deref().map(|arn| (path.at("instanceProfileArn"), arn)));
-    for (path, _) in arns.filter(|(_, arn)| !region.is_empty() && !arn.starts_with(&prefix)) {
-        let remedy = format!("give an ARN that starts with {prefix}");
-        findings.error(&path, "region", format!("is not in the partition of {region}"), remedy);
-    }
+    arns.for_each(|(path, arn)| check_partition(arn, region, &path, findings));
 }
 
 /// Finds the groups that name one role. `groups` has each one's role, keys and their path.

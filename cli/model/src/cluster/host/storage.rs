@@ -6,7 +6,10 @@ use berth_shared::spec::{self, BERTH_DEVICE, BIN_DIR, EFS_MOUNT, ETCD_MOUNT, Rol
 
 use super::Host;
 use crate::{
-    cluster::{disk::Disk, group::Group},
+    cluster::{
+        disk::Disk,
+        group::{Family, Group},
+    },
     diagnostic::Severity,
     file::{self, Berths, HostKeys, NodeData},
     read::{findings::Findings, tree::Path},
@@ -114,6 +117,8 @@ pub fn check(group: &Group, findings: &mut Findings<'_>) {
         check_path(point, group.role.kind() == RoleKind::Etcd, at, findings);
         if let Some(hidden) = SYSTEM_FOLDERS.iter().find(|folder| is_within(folder, point)) {
             findings.error(at, "reserved", format!("would hide {hidden}"), "mount it further down");
+        } else if !fits_a_unit_name(point) {
+            findings.error(at, "limit", "is too long for systemd to name a mount unit after it", "shorten it");
         } else if mount_points[..index].iter().any(|(earlier, _)| earlier == point) {
             findings.error(at, "duplicate", "is where another disk is mounted", "change or remove one of the two");
         } else if let Some((folder, key)) = covers.iter().find(|(folder, _)| is_within(point, folder)) {
@@ -129,12 +134,17 @@ pub fn check(group: &Group, findings: &mut Findings<'_>) {
     }
 }
 
+/// A name has 255 bytes, and spells most symbols with four.
+fn fits_a_unit_name(mount_point: &str) -> bool {
+    let width = |byte: u8| if byte.is_ascii_alphanumeric() || b"/:_.".contains(&byte) { 1 } else { 4 };
+    let first_dot = if mount_point.starts_with("/.") { 3 } else { 0 };
+    mount_point.bytes().skip(1).map(width).sum::<usize>() + first_dot + ".mount".len() <= 255
+}
+
 /// The general families show their own disks with a `d` after the generation. For the others, the node finds out.
 fn has_only_ebs(instance_type: &str) -> bool {
-    let family = instance_type.split(['.', '-']).next().unwrap_or_default();
-    family.split_once(|c: char| c.is_ascii_digit()).is_some_and(|(series, capabilities)| {
-        ["a", "c", "m", "r", "t"].contains(&series) && !capabilities.contains('d')
-    })
+    let Family { series, options, .. } = Family::of(instance_type);
+    ["a", "c", "m", "r", "t"].contains(&series) && !options.contains('d')
 }
 
 fn filesystem(filesystem: file::Filesystem) -> spec::Filesystem {

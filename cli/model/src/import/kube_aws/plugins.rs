@@ -26,6 +26,11 @@ const STACKS: [(&str, &str); 5] = [
     ("nodePool", "poolStack"),
 ];
 
+/// The parts of a converted plugin that each pool gets a copy of.
+const POOL_PARTS: [&str; 2] = ["pool", "poolStack"];
+/// CloudFormation's own limit for a template.
+const MAX_FRAGMENT_BYTES: usize = 1 << 20;
+
 struct Found {
     /// Its key under `kubeAwsPlugins`.
     key: String,
@@ -60,7 +65,12 @@ pub fn write_out(source: &Node, native: &mut Node, converter: &mut Converter<'_>
         let name = format!("{}/plugin.yaml", plugin.folder);
         let convert =
             |root: &Node, converter: &mut Converter<'_>| Files { root, folder: &plugin.folder }.plugin(converter);
-        if let Some((part, is_inherited)) = converter.include(&name, &plugin.bytes, convert) {
+        if let Some((part, is_inherited)) = converter.include(&name, &plugin.bytes, convert)
+            && converter.affords(
+                &path,
+                pools.len() * POOL_PARTS.iter().filter_map(|key| part.get(key)).map(Node::weight).sum::<usize>(),
+            )
+        {
             add(part, key, is_inherited, source, native);
         }
     }
@@ -90,8 +100,8 @@ fn find_all(path: &Path, converter: &mut Converter<'_>) -> Vec<Found> {
 /// Adds a converted plugin to the cluster and to each pool that it is switched on for.
 fn add(mut part: Node, key: &str, is_inherited: bool, source: &Node, native: &mut Node) {
     let switch = |holder: &Node| holder.child("kubeAwsPlugins")?.child(key).map(|switch| is_on(switch, "enabled"));
-    let (pool_part, stack_part, is_on_at_top) =
-        (part.remove("pool"), part.remove("poolStack"), switch(source) == Some(true));
+    let ([pool_part, stack_part], is_on_at_top) =
+        (POOL_PARTS.map(|key| part.remove(key)), switch(source) == Some(true));
     if is_on_at_top {
         native.absorb(&part);
     }
@@ -169,18 +179,22 @@ impl Files<'_> {
     fn fragment(&self, path: &Path, converter: &mut Converter<'_>) -> Option<Node> {
         let content = self.content(path, converter)?;
         let text = content.text()?;
+        if text.len() > MAX_FRAGMENT_BYTES {
+            converter.report(path, Verdict::Invalid("is over the 1 MiB that a template may have"));
+            return None;
+        }
         let parsed = serde_json::from_str::<Value>(text).or_else(|_| serde_json::from_str(&format!("{{{text}}}")));
         let Some(mut json) = parsed.ok().filter(Value::is_object) else {
             converter.report(path, Verdict::Invalid("takes a JSON object"));
             return None;
         };
         rename_resources(&mut json);
-        Some(Node::from_json(content.place, &json))
+        Some(Node::from_json(content.place, &json)).filter(|additions| converter.affords(path, additions.weight()))
     }
 
     /// The text that the map at `path` holds or names, in any generation's spelling.
     fn content(&self, path: &Path, converter: &mut Converter<'_>) -> Option<Node> {
-        let item = path.find(self.root)?;
+        let item = path.find(self.root).filter(|_| converter.affords(path, 0))?;
         let holder = item.child("contents").or(item.child("append")).unwrap_or(item);
         let inline = ["template", "content", "inline"].into_iter().find_map(|key| holder.given(key));
         let outcome = match (inline.and_then(Node::text), text(holder, "source.path")) {
@@ -190,6 +204,7 @@ impl Files<'_> {
             (None, None) => Err("has neither content nor source.path".to_owned()),
         };
         match outcome {
+            Ok(text) if inline.is_none() && !converter.affords(path, text.len()) => {}
             Ok(text) if !text.contains("{{") => return Some(Node::quoted(item.place, text)),
             Ok(_) => {
                 let remedy = "write the values into the text, or leave this item out";

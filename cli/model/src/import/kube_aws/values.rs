@@ -34,7 +34,12 @@ pub fn rename(node: &Node, to: &str, native: &mut Node) -> Verdict {
 
 /// The YAML or JSON that a text holds.
 pub fn embedded(node: &Node) -> Option<Node> {
-    yaml::value(node.text()?, &mut Vec::new()).ok().map(|value| value.placed(node.place))
+    yaml::value(short_text(node)?, &mut Vec::new()).ok().map(|value| value.placed(node.place))
+}
+
+/// A tree takes many times the memory of its text, and none of those that are embedded in a value is large.
+fn short_text(node: &Node) -> Option<&str> {
+    node.text().filter(|text| text.len() <= 16 << 10)
 }
 
 /// Route 53 takes capitals and a final dot, and a certificate does not.
@@ -62,7 +67,7 @@ pub fn id_from_function(node: &Node, native: &mut Node) -> Verdict {
 
 pub fn aws_environment(node: &Node, native: &mut Node) -> Verdict {
     for (name, value) in node.entries() {
-        let Some(expression) = value.text().and_then(|text| serde_json::from_str::<Value>(text).ok()) else {
+        let Some(expression) = short_text(value).and_then(|text| serde_json::from_str::<Value>(text).ok()) else {
             return Verdict::Invalid("takes a CloudFormation expression for each name, as JSON text");
         };
         *native.slot("awsEnvironment", node.place).entry(name, value.place) = Node::from_json(value.place, &expression);

@@ -10,7 +10,7 @@ use crate::{
     stacks::{
         Context, Stack, Value, drain,
         network::{api_classic_balancers, api_target_groups},
-        template::{Template, attribute, reference},
+        template::{Template, attribute, encode, reference},
     },
 };
 
@@ -54,7 +54,7 @@ pub fn with_room(stack: &Stack, room: Room) -> Stack {
     group["Properties"]["MaxSize"] = room.max.to_string().into();
     let roll = &mut group["UpdatePolicy"]["AutoScalingRollingUpdate"];
     (roll["MinInstancesInService"], roll["MaxBatchSize"]) = (room.in_service.into(), room.batch.into());
-    Stack { template: format!("{template:#}\n").into_bytes(), ..stack.clone() }
+    Stack { template: encode(&template), ..stack.clone() }
 }
 
 /// An update that names a capacity undoes what autoscaling has chosen, so a range names one only at creation.

@@ -90,6 +90,9 @@ fn each_fault_gets_one_error_at_its_key() {
     for (setting, fault) in REFUSED {
         assert_eq!(faults(MINIMAL, &[setting]), [*fault], "{setting}");
     }
+    let mounted = |dashes| format!("etcd.volumeMounts=[{{device: /dev/xvdf, path: /a{}}}]", "-".repeat(dashes));
+    assert_eq!(faults(MINIMAL, &[&mounted(62)]), [""; 0]);
+    assert_eq!(faults(MINIMAL, &[&mounted(63)]), ["limit etcd.volumeMounts.0.path"]);
     let under_efs = ["elasticFileSystemId=fs-00000001", "controller.volumeMounts=[{device: /dev/xvdf, path: /efs/a}]"];
     assert_eq!(faults(MINIMAL, &under_efs), ["conflict controller.volumeMounts.0.path"]);
 }

@@ -52,6 +52,7 @@ const ON_MINIMAL: &[Effect] = &[
         "network", r#""Subnets":[{"Ref":"SubnetPublic1"},{"Ref":"SubnetPrivate2"}"#),
     ("apiEndpoints.0.loadBalancer.apiAccessAllowedSourceCIDRs=[192.0.2.0/24]", "network",
         r#""CidrIp":"192.0.2.0/24","FromPort":443"#),
+    ("etcd.version=3.7.1", ETCD, r#""hasOnlyStableFlags":true"#),
     ("etcd.count=1", "etcd-1 etcd-2 berths", ""),
     ("etcd.dataVolume={type: io2, iops: 900}", "berths", r#""Iops":900,"Size":30"#),
     ("etcd.dataVolume.size=50", "berths etcd-0 etcd-1 etcd-2", r#""volumeGib":50"#),

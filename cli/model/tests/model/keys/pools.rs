@@ -102,7 +102,7 @@ fn what_aws_would_refuse_later_is_refused_now() {
         ("instanceTags: {a: '{{resolve:ssm:x}}'}", "bad-value .instanceTags.a"),
         (&format!("autoscaler: {{}}, nodeLabels: {{{labels}}}"), "limit "),
         ("iam: {roleName: a, roleArn: 'arn:aws:iam::123456789012:role/b'}", "conflict .iam.roleName"),
-        ("iam: {managedPolicies: ['arn:aws-cn:iam::aws:policy/X']}", "region .iam.managedPolicies.0"),
+        ("iam: {managedPolicies: ['arn:aws-cn:iam::aws:policy/X']}", "partition .iam.managedPolicies.0"),
         ("iam: {statements: [{actions: [], resources: ['*']}]}", "bad-value .iam.statements.0.actions"),
         ("berths: {path: /data}, autoScalingGroup: {minSize: 1, maxSize: 2}", "conflict .berths"),
         ("berths: {path: /data}, count: 3, subnets: [{name: private1}, {name: private2}]", "size .count"),

@@ -26,7 +26,20 @@ impl Agent {
     }
 
     pub fn megabytes(&self, field: &str) -> Result<f64> {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.0))?;
+        self.read("status", field)
+    }
+
+    pub fn forget_touches(&self) -> Result<()> {
+        Ok(fs::write(format!("/proc/{}/clear_refs", self.0), "1")?)
+    }
+
+    /// The pages that it has read or written since [`Self::forget_touches`].
+    pub fn touched_megabytes(&self) -> Result<f64> {
+        self.read("smaps_rollup", "Referenced")
+    }
+
+    fn read(&self, file: &str, field: &str) -> Result<f64> {
+        let status = fs::read_to_string(format!("/proc/{}/{file}", self.0))?;
         let value = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':')?.strip_suffix("kB"));
         Ok(value.with_context(|| format!("no {field}"))?.trim().parse::<f64>()? * 1024.0 / 1e6)
     }

@@ -1,0 +1,51 @@
+//! New berths for members. The record says which volume and subnet each has, and `berth.lock` keeps a copy for
+//! `berth render`.
+
+use anyhow::Result;
+use berth_model::Lock;
+
+use super::Etcd;
+use crate::{
+    decide::stack_state,
+    deploy::{Options, Site, Target},
+    local::files,
+    terminal::say,
+};
+
+impl Target {
+    /// Whatever would refuse new berths, while the old members are still there.
+    pub async fn check_new_berths(&self, options: &Options) -> Result<()> {
+        let rendered = self.render()?;
+        let mut foundations = options.select(&rendered);
+        foundations.retain(|stack| stack.kind.role().is_none());
+        for stack in &foundations {
+            stack_state::next(self.deployed.stacks.get(&stack.kind))?;
+        }
+        self.examine(&foundations, options).await.map(drop)
+    }
+
+    /// The old stacks go first: one with a lost volume may well be stuck, which converging would refuse.
+    pub async fn renew_members(&mut self, options: &Options) -> Result<()> {
+        let Self { aws, store, folder, lock, deployed, lease, .. } = self;
+        let etcd = Etcd { aws, store, cluster: &folder.cluster, cluster_id: &lock.cluster_id };
+        etcd.delete_retired(&Site::new(aws, Some(store)).under(lease.as_ref()), deployed).await?;
+        self.converge(options).await.map(drop)
+    }
+
+    /// In memory. With this, a lock that is older than a replacement cannot undo it.
+    pub async fn pin_places(&mut self) -> Result<()> {
+        if let Some(record) = self.store.etcd_record().await? {
+            self.lock.etcd = record.places;
+        }
+        Ok(())
+    }
+
+    /// Changes nothing else in the file.
+    pub fn save_places(&self) -> Result<()> {
+        let Some(saved) = self.folder.lock()?.filter(|saved| saved.etcd != self.lock.etcd) else { return Ok(()) };
+        let path = self.folder.lock_path();
+        files::replace(&path, &Lock { etcd: self.lock.etcd.clone(), ..saved }.to_bytes())?;
+        say(format_args!("wrote {}, which now has etcd's new berths: commit it", path.display()));
+        Ok(())
+    }
+}

@@ -1,0 +1,85 @@
+//! Asking a group's nodes something, through the bucket.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use anyhow::{Context, Result, bail};
+use berth_shared::{
+    mailbox::{Answer, Ask, Mailbox, Request},
+    versioned::Versioned,
+};
+use tokio::time::Instant;
+
+use super::Store;
+use crate::{clock, error::Problem};
+
+const POLL: Duration = Duration::from_millis(500);
+const SWAP_ATTEMPTS: u32 = 10;
+/// Between this machine's clock and a node's.
+const CLOCK_SKEW: Duration = Duration::from_secs(60);
+
+/// By instance id.
+pub type Replies<A> = BTreeMap<String, Result<<A as Ask>::Reply, Problem>>;
+
+impl Store {
+    /// The reply of the group's first node to answer.
+    pub async fn ask<A: Ask>(&self, group: &str, ask: &A, patience: Duration) -> Result<A::Reply> {
+        let silent = || {
+            Problem::failed(format!("no node of {group} answered within {} s", patience.as_secs()))
+                .remedy(format!("see berth status and berth logs {group}"))
+        };
+        Ok(self.ask_all(group, ask, 1, patience).await?.into_values().next().ok_or_else(silent)??)
+    }
+
+    /// Returns once `nodes` have answered, or with fewer replies when patience runs out.
+    pub async fn ask_all<A: Ask>(&self, group: &str, ask: &A, nodes: usize, patience: Duration) -> Result<Replies<A>> {
+        let (now, started) = (clock::now(), Instant::now());
+        let id = format!("{}-{:08x}", now.unix_timestamp(), fastrand::u32(..));
+        let (expires, body) = ((now + patience + CLOCK_SKEW).unix_timestamp(), serde_json::to_value(ask)?);
+        self.post(group, &id, Some(Request { id: id.clone(), kind: A::KIND.into(), expires, body })).await?;
+
+        let (folder, mut answers) = (self.layout.answers_to(group, &id), Vec::new());
+        while answers.len() < nodes && started.elapsed() < patience {
+            tokio::time::sleep(POLL).await;
+            answers = self.bucket.list(&folder).await?;
+        }
+        self.post(group, &id, None).await?;
+
+        let mut replies = BTreeMap::new();
+        for key in answers.into_iter().map(|entry| entry.key) {
+            let Some(object) = self.bucket.get(&key).await? else { continue };
+            let instance = key.trim_start_matches(&folder).trim_end_matches(".json").to_owned();
+            let reply = match Answer::from_json(&object.bytes).with_context(|| self.bucket.uri(&key))? {
+                Answer::Done(reply) => Ok(serde_json::from_value(reply).with_context(|| self.bucket.uri(&key))?),
+                Answer::Failed { cause, remedy } => {
+                    let problem = Problem::failed(format!("node {instance} ({group}): {cause}"));
+                    Err(remedy.into_iter().fold(problem, Problem::remedy))
+                }
+            };
+            replies.insert(instance, reply);
+            self.bucket.delete(&key).await?;
+        }
+        Ok(replies)
+    }
+
+    /// A node that may not list the bucket is denied an object that is not there, and would log that at each poll.
+    pub async fn open_mailbox(&self, group: &str) -> Result<()> {
+        self.bucket.swap(&self.layout.mailbox(group), None, Mailbox::default().to_json()).await.map(drop)
+    }
+
+    /// Puts `request` in the place of the one with this id, and drops those that have expired.
+    async fn post(&self, group: &str, id: &str, request: Option<Request>) -> Result<()> {
+        let key = self.layout.mailbox(group);
+        for attempt in 1..=SWAP_ATTEMPTS {
+            let stored = self.bucket.get(&key).await?;
+            let mailbox = stored.as_ref().map(|object| Mailbox::from_json(&object.bytes)).transpose();
+            let mailbox = mailbox.with_context(|| self.bucket.uri(&key))?.unwrap_or_default();
+            let others = mailbox.open(clock::now().unix_timestamp()).filter(|other| other.id != id);
+            let next = Mailbox { requests: others.cloned().chain(request.clone()).collect() };
+            if self.bucket.swap(&key, stored.as_ref().map(|object| object.etag.as_str()), next.to_json()).await? {
+                return Ok(());
+            }
+            tokio::time::sleep(Duration::from_millis(50) * attempt).await;
+        }
+        bail!("others keep changing {}: try again", self.bucket.uri(&key))
+    }
+}

@@ -1,0 +1,13 @@
+//! What the first release's CLI stored for itself.
+
+#[path = "../../tests/formats/open.rs"]
+mod open;
+
+use self::open::{opens_whole, sample};
+use crate::{decide::lease::Stored, deploy::publish::AppliedManifests};
+
+#[test]
+fn the_lease_and_the_applied_manifests_open_whole() {
+    opens_whole::<Stored>(&sample("bucket/lease.json"));
+    opens_whole::<AppliedManifests>(&sample("bucket/manifests.json"));
+}
