@@ -65,7 +65,7 @@ impl Request {
     pub fn check(&self) -> Result<(), Flaw> {
         let flaw = |setting, rule| Err(Flaw { setting, rule });
         let is_folder = |path: &str| {
-            let is_plain = !path.contains(|c: char| c.is_control() || c == '\\') && path.trim_end() == path;
+            let is_plain = !path.contains(|c: char| c.is_control() || c == '\\' || c == '$') && path.trim_end() == path;
             is_plain
                 && path.starts_with('/')
                 && unit::mount_name(path) != "-.mount"
@@ -75,7 +75,7 @@ impl Request {
             // An empty search would match every volume in the zone.
             flaw("tags", "give at least one tag, each with a key and a value")
         } else if self.mount.as_deref().is_some_and(|path| !is_folder(path)) {
-            flaw("mount", "give an absolute path below /, with no `..`, backslash, line break or trailing space")
+            flaw("mount", "give an absolute path below /, with no `..`, `$`, backslash, line break or trailing space")
         } else if !(1..=MOST_TIMEOUT_SECONDS).contains(&self.timeout_seconds) {
             flaw("timeout", "give from 1 to 43200 seconds")
         } else {
@@ -141,7 +141,7 @@ mod tests {
         assert_eq!(request().check(), Ok(()));
         assert_eq!(flawed(Request { tags: [].into(), ..request() }), "tags");
         assert_eq!(flawed(Request { tags: [("service".into(), String::new())].into(), ..request() }), "tags");
-        for path in ["srv", "/", "//.", "/srv/../etc", "/a\nb", "/a\\", "/a "] {
+        for path in ["srv", "/", "//.", "/srv/../etc", "/a\nb", "/a\\", "/a ", "/${a}"] {
             assert_eq!(flawed(Request { mount: Some(path.into()), ..request() }), "mount", "{path}");
         }
         assert_eq!(flawed(Request { timeout_seconds: u64::MAX, ..request() }), "timeout");

@@ -113,7 +113,8 @@ impl World {
     /// What keeps the cluster from being as the last run's file has it.
     pub fn lack(&self) -> Option<String> {
         let (wanted, record) = (self.runs.last()?.file, self.record.clone().unwrap_or_default());
-        let stacks = || self.stacks.iter().filter(|stack| stack.kind.role().is_some() && !stack.status().is_deleted());
+        let is_there = |stack: &Stack| !stack.status().is_deleted() && !stack.status().is_placeholder();
+        let stacks = || self.stacks.iter().filter(|stack| stack.kind.role().is_some() && is_there(stack));
         let serving = record.members.values().filter(|member| {
             member.state == Active && self.voters().any(|peer| peer.volume_id == member.volume_id && self.serves(peer))
         });

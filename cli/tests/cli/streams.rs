@@ -9,7 +9,7 @@ fn bad_usage_exits_2_with_nothing_on_stdout() {
         ("", "Usage"),
         ("launch", "launch"),
         ("render", "--out"),
-        ("logs network", "instance id"),
+        ("logs pools", "instance id"),
         ("kubeconfig --ttl 8", "1h30m"),
         ("lock --download-base mirror.example", "https://"),
         ("validate --set etcd.cuont=3", "etcd.cuont"),

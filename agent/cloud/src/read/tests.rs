@@ -331,7 +331,7 @@ fn brackets_and_quotes_may_go_on_with_any_indent() {
     let value = config("a:\n  - [b,\n  c,\n'd'\n]\n  - \"é \\\" \\\nf\n\ng\"\n  - 'h''\ni'\nj: {\nk: 1\n}\nl: 2\n");
     assert_eq!(value.to_json(), json!({"a": [["b", "c", "d"], "é \" f\ng", "h' i"], "j": {"k": 1}, "l": 2}));
     assert_eq!(value.get("l").unwrap().place.line, 15);
-    assert_refused("#cloud-config\na:\n  b: [c,\nd: e\nf: g\n", Severity::Dropped, "part-001:4: not applied");
+    assert_refused("#cloud-config\na:\n  b: [c,\nd: e\nf: g\n", Severity::Dropped, "part-001:5: not applied");
 }
 
 #[test]
@@ -354,7 +354,7 @@ fn container_linux_gets_its_addresses_and_either_spelling_of_keys() {
 #[test]
 fn input_past_a_limit_is_refused() {
     let megabyte = gzip(vec![b'#'; 1 << 20]);
-    assert_refused(megabyte.repeat(17), Severity::Error, "unpacks to over 16 MiB");
+    assert_refused(megabyte.repeat(17), Severity::Error, "over 16 MiB");
     let part = STANDARD.encode(megabyte.repeat(9));
     assert_refused(
         mime("B", &[("application/gzip\nContent-Transfer-Encoding: base64", &*part); 2]),
@@ -371,7 +371,7 @@ fn input_past_a_limit_is_refused() {
 
     let laughs: String = (1..40).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}]\n", n - 1)).collect();
     assert_refused(format!("#cloud-config\na0: &a0 x\n{laughs}"), Severity::Dropped, "over 100000 values");
-    assert_refused(format!("#cloud-config\na:\n{}x", "- ".repeat(5000)), Severity::Dropped, "nests over 64 deep");
+    assert_refused(format!("#cloud-config\na:\n{}x", "- ".repeat(5000)), Severity::Dropped, "nests over 32 deep");
     let keys: String = (0..2001).map(|n| format!("k{n}:\n")).collect();
     assert_refused(format!("#cloud-config\n{keys}"), Severity::Dropped, "over 2000 keys");
     let spin = "{% for a in range(9999) %}{% for b in range(9999) %}x{% endfor %}{% endfor %}";

@@ -62,6 +62,7 @@ const ON_MINIMAL: &[(&str, &str)] = &[
     ("controller.customSystemdUnits=[{name: kubelet.service, content: x}]", "reserved controller.customSystemdUnits.0.content"),
     ("etcd.volumeMounts=[{device: /dev/xvdp, path: /a}]", "reserved etcd.volumeMounts.0.device"),
     ("etcd.volumeMounts=[{device: /dev/xvdf, path: /var/lib/etcd/wal}]", "reserved etcd.volumeMounts.0.path"),
+    ("etcd.volumeMounts=[{device: /dev/xvdf, path: /a$$}]", "bad-value etcd.volumeMounts.0.path"),
     ("etcd.volumeMounts=[{device: /dev/xvdf, path: /var}]", "reserved etcd.volumeMounts.0.path"),
 ];
 

@@ -203,7 +203,7 @@ fn a_template_may_have_a_million_bytes_and_no_more() {
         ));
         rendered.map(|rendered| rendered.stacks.iter().map(|stack| stack.template.len()).max().unwrap())
     };
-    let room = 1_000_001 - with(1).unwrap();
+    let room = 1_500_000 - with(500_000).unwrap();
     assert_eq!(with(room).unwrap(), 1_000_000);
     assert!(with(room + 1).unwrap_err().to_string().contains("has 1000001 bytes, over AWS's limit of 1000000"));
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use berth_shared::etcd::{Member, MemberState, Record};
 
-use super::resize::{Resize, endpoints, enrol, resize};
+use super::resize::{Resize, endpoints, enrol, resize, unwanted_stems};
 use crate::{aws::ec2::Volume, error::Problem, text::list};
 
 pub const NEW_CLUSTER: &str = "to start a new cluster under a new id, move berth.lock and credentials/ away and run \
@@ -39,7 +39,7 @@ pub fn check(evidence: Evidence<'_>, members: &[String]) -> Result<Resize, Probl
         let sign = match evidence.has_member_stacks {
             _ if !formatted.is_empty() => format!("these volumes have been used: {formatted}"),
             true => "an etcd stack exists".to_owned(),
-            false => return Ok(Resize::default()),
+            false => return Ok(Resize { freed: unwanted_stems(members), ..Resize::default() }),
         };
         let problem = Problem::failed(format!("refused: the etcd record {uri} is missing, but {sign}"));
         return Err(
@@ -139,7 +139,7 @@ mod tests {
     #[test]
     fn a_destroyed_cluster_names_its_volumes_and_the_way_to_a_new_one() {
         let gone = Evidence { has_berths_stack: false, ..BLANK };
-        assert_eq!(check(gone, &["etcd-0".into()]), Ok(Resize::default()));
+        assert!(check(gone, &["etcd-0".into()]).is_ok_and(|resize| resize.lines.is_empty()));
         let text = refusal(Evidence { record: Some(&record()), ..gone }, &members(3));
         assert!(text.contains("vol-0 (etcd-0), vol-1 (etcd-1), vol-2 (etcd-2)") && text.contains("new id"), "{text}");
         assert!(refusal(Evidence { volumes: &volume(false), ..gone }, &members(3)).contains("vol-0 (etcd-0)"));

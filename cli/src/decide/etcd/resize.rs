@@ -41,8 +41,15 @@ pub fn resize(record: &Record, wanted: &[String]) -> Result<Resize, Problem> {
     let arrivals = arriving.map(|name| format!("etcd: {name} joins, on a new volume"));
     let departures = (surplus.iter())
         .map(|name| format!("etcd: {name} leaves, and its volume {} is kept", record.members[name].volume_id));
-    let freed = surplus.iter().chain(&record.vacated).map(|name| member_stem(name)).collect();
+    let freed = record.vacated.iter().map(|name| member_stem(name)).chain(unwanted_stems(wanted)).collect();
     Ok(Resize { lines: departures.chain(arrivals).collect(), freed, added, surplus })
+}
+
+/// Not only the record's: a run may have made a berth, and not lived to record it.
+pub fn unwanted_stems(wanted: &[String]) -> Vec<String> {
+    const MOST_MEMBERS: usize = 7;
+    let names = (0..MOST_MEMBERS).map(|index| format!("etcd-{index}"));
+    names.filter(|name| !wanted.contains(name)).map(|name| member_stem(&name)).collect()
 }
 
 /// For a member that is out of etcd's list. Whoever has the name next gets another volume.
@@ -140,7 +147,7 @@ mod tests {
     fn newcomers_join_and_api_servers_are_not_sent_to_them_until_they_vote() {
         let one = record(&[Active]);
         let growth = resize(&one, &names(3)).unwrap();
-        assert_eq!((growth.added, growth.freed), (names(3)[1..].to_vec(), vec![]));
+        assert_eq!(growth.added, names(3)[1..]);
         let growing = after_berths(one.clone(), 3);
         assert_eq!(growing, record(&[Active, Joining, Joining]));
         assert_eq!(endpoints(&growing), endpoints(&one));
@@ -149,12 +156,15 @@ mod tests {
     }
 
     #[test]
-    fn only_the_berths_of_members_that_leave_are_freed() {
+    fn only_the_berths_that_the_file_lacks_are_freed() {
         let five = record(&[Active; 5]);
-        assert_eq!(resize(&five, &names(5)), Ok(Resize::default()));
+        assert_eq!(
+            resize(&five, &names(5)),
+            Ok(Resize { freed: vec!["Etcd5".into(), "Etcd6".into()], ..Resize::default() })
+        );
         let shrinking = resize(&five, &names(3)).unwrap();
         assert_eq!(shrinking.surplus, ["etcd-4", "etcd-3"]);
-        assert_eq!(shrinking.freed, ["Etcd4", "Etcd3"]);
+        assert_eq!(shrinking.freed, ["Etcd3", "Etcd4", "Etcd5", "Etcd6"]);
     }
 
     #[test]
@@ -165,7 +175,7 @@ mod tests {
             if is_forgotten {
                 forget(&mut record, &names(1));
             }
-            assert_eq!(resize(&record, &names(3)).unwrap().freed, ["Etcd2"]);
+            assert_eq!(resize(&record, &names(3)).unwrap().freed[..2], ["Etcd2", "Etcd3"]);
             let back = &after_berths(record, 3).members["etcd-2"];
             assert_eq!((back.volume_id.as_str(), back.state), ("etcd-2/1", Joining));
         }

@@ -11,7 +11,7 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use self::term::{Renewal, Term};
+use self::term::{Moment, Renewal, Term};
 use crate::{
     clock,
     decide::lease::{Holder, RUNS_OUT_AFTER, Stored, Turn, turn},
@@ -78,12 +78,12 @@ impl Lease {
             let seconds = RUNS_OUT_AFTER.as_secs();
             say(format_args!("the lease is held by {first}. Waiting up to {seconds} s to see if that still runs"));
         }
-        let mut wrote = started;
+        let mut wrote = Moment::now();
         loop {
             match turn(&ours.id, holder.as_ref(), first.as_ref(), started.elapsed()) {
                 Turn::Ours => break,
                 Turn::Take => {
-                    wrote = Instant::now();
+                    wrote = Moment::now();
                     if write(store, etag, Some(ours.clone())).await? {
                         holder.iter().for_each(|_| say("that lease has run out: taking over"));
                         break;
@@ -133,7 +133,7 @@ impl Lease {
                 Ok(ours) => Holder { renewed: clock::now(), renewals: ours.renewals + 1, ..ours },
                 Err(lost) => return Ok(Renewal::Lost(lost)),
             };
-            let began = Instant::now();
+            let began = Moment::now();
             if write(&self.store, etag, Some(renewed)).await? {
                 return Ok(Renewal::Written { began });
             }

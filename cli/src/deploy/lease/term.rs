@@ -2,6 +2,9 @@
 //! however late, proves that nobody has taken over.
 
 use anyhow::Result;
+use std::{future::poll_fn, task::Poll};
+
+use time::OffsetDateTime;
 use tokio::{
     sync::watch,
     time::{Instant, sleep_until, timeout_at},
@@ -9,24 +12,43 @@ use tokio::{
 
 use super::GOES_ON;
 use crate::{
+    clock,
     decide::lease::{GIVE_UP_AFTER, RENEW_EVERY, SURE_FOR},
     error::Problem,
     terminal::say,
 };
 
+/// By both clocks: the monotonic one stops while a laptop sleeps, and the wall clock can be set back.
+#[derive(Clone, Copy)]
+pub struct Moment(Instant, OffsetDateTime);
+
+impl Moment {
+    pub fn now() -> Self {
+        Self(Instant::now(), clock::now())
+    }
+
+    fn end_of_term(self) -> Instant {
+        self.0 + SURE_FOR
+    }
+
+    fn is_recent(self) -> bool {
+        self.0.elapsed() < SURE_FOR && clock::now() - self.1 < SURE_FOR
+    }
+}
+
 pub enum Renewal {
-    Written { began: Instant },
+    Written { began: Moment },
     Lost(Problem),
 }
 
 #[derive(Clone)]
 pub struct Term {
-    end: watch::Sender<Instant>,
+    start: watch::Sender<Moment>,
 }
 
 impl Term {
-    pub fn new(write_began: Instant) -> Self {
-        Self { end: watch::Sender::new(write_began + SURE_FOR) }
+    pub fn new(write_began: Moment) -> Self {
+        Self { start: watch::Sender::new(write_began) }
     }
 
     pub async fn extend_until_lost<F: Future<Output = Result<Renewal>>>(&self, renew: impl Fn() -> F) -> Problem {
@@ -34,19 +56,19 @@ impl Term {
         loop {
             sleep_until(tried + RENEW_EVERY).await;
             tried = Instant::now();
-            let deadline = *self.end.borrow() + GIVE_UP_AFTER;
+            let deadline = self.start.borrow().end_of_term() + GIVE_UP_AFTER;
             match timeout_at(deadline, renew()).await {
                 Ok(Ok(Renewal::Lost(lost))) => return lost,
                 Ok(Ok(Renewal::Written { began })) => {
                     trouble = None;
-                    if began.elapsed() < SURE_FOR {
-                        self.end.send_replace(began + SURE_FOR);
+                    if began.is_recent() {
+                        self.start.send_replace(began);
                     }
                 }
                 Ok(Err(error)) => trouble = error.to_string().lines().next().map(str::to_owned),
                 Err(_) => {}
             }
-            if Instant::now() >= *self.end.borrow() + GIVE_UP_AFTER {
+            if Instant::now() >= self.start.borrow().end_of_term() + GIVE_UP_AFTER {
                 let trouble = trouble.as_deref().unwrap_or("S3 does not answer in time");
                 return Problem::failed(format!("stopped: cannot renew the lease: {trouble}. {GOES_ON}"));
             }
@@ -55,18 +77,20 @@ impl Term {
 
     /// Outside the term `work` is not polled, so it sends nothing new. An upload that has begun flows on.
     pub async fn while_sure<T>(&self, mut work: impl Future<Output = T> + Unpin) -> T {
-        let mut ends = self.end.subscribe();
+        let mut starts = self.start.subscribe();
         loop {
-            let end = *ends.borrow();
-            if end <= Instant::now() {
-                say("paused: S3 is slow to renew the lease");
-                drop(ends.wait_for(|end| *end > Instant::now()).await);
+            let start = *starts.borrow();
+            if !start.is_recent() {
+                say("paused: the lease is overdue for renewal");
+                drop(starts.wait_for(|start| start.is_recent()).await);
                 say("the lease is renewed: going on");
                 continue;
             }
+            let has_slept = poll_fn(|_| if start.is_recent() { Poll::Pending } else { Poll::Ready(()) });
             tokio::select! {
                 biased;
-                () = sleep_until(end) => {}
+                () = sleep_until(start.end_of_term()) => {}
+                () = has_slept => {}
                 outcome = &mut work => return outcome,
             }
         }
@@ -86,7 +110,7 @@ mod tests {
     async fn run(renewal: impl Fn(u64) -> (u64, Result<bool>)) -> (Vec<u64>, Option<String>) {
         let (start, steps) = (Instant::now(), RefCell::new(Vec::new()));
         let renew = || async {
-            let (began, (seconds, found)) = (Instant::now(), renewal(start.elapsed().as_secs()));
+            let (began, (seconds, found)) = (Moment::now(), renewal(start.elapsed().as_secs()));
             sleep(Duration::from_secs(seconds)).await;
             Ok(if found? { Renewal::Written { began } } else { Renewal::Lost(Problem::failed("lost")) })
         };
@@ -96,7 +120,7 @@ mod tests {
                 sleep(Duration::from_secs(1)).await;
             }
         });
-        let term = Term::new(start);
+        let term = Term::new(Moment::now());
         let end = tokio::select! {
             problem = term.extend_until_lost(renew) => Some(problem.to_string()),
             () = term.while_sure(work) => None,

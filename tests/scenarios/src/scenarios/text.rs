@@ -41,7 +41,8 @@ pub fn run() -> Result<Outcome> {
     let variables = named("TEXT_", &[&line[..], &CONTROLS].concat(), &mut random);
     let labels = named("text-", &["a", "Z.9", "0_0", "1-1", "true", "null", "1e3", "0644"], &mut random);
     let files: Vec<_> = (0..CASES).map(|n| format!("/opt/text/{n}-{}", any(&line, &mut random))).collect();
-    let mut mounts: Vec<_> = (0..8).map(|n| format!("/srv/{n}-{}", any(&line, &mut random))).collect();
+    // berth refuses a `$` there.
+    let mut mounts: Vec<_> = (0..8).map(|n| format!("/srv/{n}-{}", any(&line, &mut random).replace('$', ""))).collect();
     mounts.extend([r"/srv/end\", "/srv/end "].map(String::from));
 
     let disk = |(path, letter)| json!({"device": format!("/dev/xvd{letter}"), "path": path});

@@ -117,6 +117,8 @@ pub fn check(group: &Group, findings: &mut Findings<'_>) {
         check_path(point, group.role.kind() == RoleKind::Etcd, at, findings);
         if let Some(hidden) = SYSTEM_FOLDERS.iter().find(|folder| is_within(folder, point)) {
             findings.error(at, "reserved", format!("would hide {hidden}"), "mount it further down");
+        } else if point.contains('$') {
+            findings.error(at, "bad-value", "has a `$`, which systemd would expand as it mounts", "leave it out");
         } else if !fits_a_unit_name(point) {
             findings.error(at, "limit", "is too long for systemd to name a mount unit after it", "shorten it");
         } else if mount_points[..index].iter().any(|(earlier, _)| earlier == point) {

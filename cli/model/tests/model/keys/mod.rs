@@ -189,7 +189,7 @@ fn every_key_is_tested() {
     let tested = words(&settings);
     let untested: Vec<_> = names.difference(&tested).collect();
     // These have tests of their own, as a preview's stand-ins or its open allow-list would hide their effect.
-    let apart = "adminAPIEndpointName cloudFormationRoleArn egressCIDR existing kubernetesVersion nodePoolRollingStrategy tlsCADurationDays version";
+    let apart = "adminAPIEndpointName cloudFormationRoleArn egressCIDR existing kubernetesVersion nodePoolRollingStrategy tlsCADurationDays";
     assert_eq!(untested, apart.split(' ').collect::<Vec<_>>());
 }
 

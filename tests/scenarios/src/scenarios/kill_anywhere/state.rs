@@ -26,9 +26,9 @@ const IGNORED: [&str; 9] = [
 /// Only their type, mode and owner are compared.
 const UNREAD: [&str; 4] = ["/etc/ssh/ssh_host_*", "/etc/shadow*", "/var/lib/berth/report.json", "/var/lib/cloud/*"];
 
-/// What is not on the root volume.
+/// What is not on the root volume. Metrics come by the clock.
 const LIVE: &str = r#"
-find /run/berth /run/systemd/system /srv /var/lib/etcd -maxdepth 2 -printf 'file %p %y %m %u\n' 2>/dev/null || true
+find /run/berth /run/systemd/system /srv /var/lib/etcd -maxdepth 2 ! -name '*.prom' -printf 'file %p %y %m %u\n' 2>/dev/null || true
 grep -H . /run/berth/*.env /var/lib/etcd/*.json 2>/dev/null || true
 systemctl list-units --plain --no-legend --type=service,mount,target --state=active,failed |
     awk '$1 !~ /^run-/ { print "unit", $1, $3 }'
@@ -41,6 +41,9 @@ ip -4 route show table all | grep -v 'table local' | sed 's/^/route /'"#;
 const RANDOM: &str = concat!(
     r"(?s:-----BEGIN [A-Z ]+-----\n.+?\n-----END)",
     r"|\b(?:i|vol|eni|eipalloc|ami|subnet|sg|vpc)-[0-9a-f]{8,}",
+    r"|\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b",
+    // A signal that is sent again, after a kill, finds its stack complete.
+    r#"|"(?:delivered|nobodyWaiting)""#,
     r"|\b\d+[.-]\d+[.-]\d+[.-]\d+\b",
     r"|\b(?:[0-9a-f]{2}:){5}[0-9a-f]{2}\b",
     r"|\b[a-z0-9]{6}\.[a-z0-9]{16}\b",
