@@ -119,6 +119,9 @@ fn remedy(file: &mut File) -> Command {
         if (must_replace || is_founding) && record.members.len() % 2 == 1 {
             file.members = record.members.len();
         }
+        if file.members == 1 && world.voters().next().is_some() && world.voters().all(|peer| peer.name != "etcd-0") {
+            file.members = 3;
+        }
         let mut stuck = world.stacks.iter().filter(|stack| stack.status().as_str() == "UPDATE_ROLLBACK_FAILED");
         if must_replace {
             Command::Replace(out.into_iter().filter(|name| is_in_file(name, file)).collect(), None)
@@ -203,6 +206,13 @@ fn weather(seed: u64) -> Outcome {
 #[test]
 fn under_faults_one_operator_acts_one_member_is_down_and_the_rollout_ends() {
     seeds::check(SEEDS, weather);
+}
+
+#[test]
+fn the_seeds_that_once_found_a_fault_pass() {
+    for seed in [227, 449, 745, 991, 1089, 1366] {
+        assert_eq!(weather(seed).breaches, [""; 0], "BERTH_SEED={seed}");
+    }
 }
 
 #[test]

@@ -137,6 +137,9 @@ impl Health {
         let next = next_member(&waiting, &broken)?.clone();
         Ok(if !self.has_quorum() && members.len() > 1 && quorum_is_lost(broken.len(), members.len()) {
             Turn::AllThatAreDown(broken.into_iter().filter(|member| waiting.contains(member)).collect())
+        } else if members.len() == 2 && record.members.len() > 2 && broken.is_empty() {
+            let cause = format!("not updating {}: until a third member has joined, etcd needs both", next.suffix());
+            return Err(Problem::failed(cause).remedy("run berth apply, which lets it join"));
         } else if members.len() < 3 && broken.is_empty() {
             Turn::Indispensable(next)
         } else {

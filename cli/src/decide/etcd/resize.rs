@@ -45,6 +45,12 @@ pub fn resize(record: &Record, wanted: &[String]) -> Result<Resize, Problem> {
     Ok(Resize { lines: departures.chain(arrivals).collect(), freed, added, surplus })
 }
 
+/// Whether some `etcd.count` gives just these members. In the middle of a resize none may.
+pub fn fits_a_count(record: &Record) -> bool {
+    let count = record.members.len();
+    count % 2 == 1 && (0..count).all(|index| record.members.contains_key(&format!("etcd-{index}")))
+}
+
 /// Not only the record's: a run may have made a berth, and not lived to record it.
 pub fn unwanted_stems(wanted: &[String]) -> Vec<String> {
     const MOST_MEMBERS: usize = 7;

@@ -106,7 +106,8 @@ impl Etcd<'_> {
             if is_enough(&health) || started.elapsed() >= HEALTH_DEADLINE {
                 return Ok(health);
             }
-            let state = format!("waiting for {}", list(health.members.keys().filter(|name| !health.serves(name))));
+            let awaited = list(health.members.keys().filter(|name| !health.serves(name)));
+            let state = format!("waiting for {}", if awaited.is_empty() { "its members to settle" } else { &awaited });
             task.get_or_insert_with(|| Task::start("etcd", &state)).show(&state);
             tokio::time::sleep(PAUSE).await;
         }

@@ -26,10 +26,14 @@ impl Target {
 
     /// The old stacks go first: one with a lost volume may well be stuck, which converging would refuse.
     pub async fn renew_members(&mut self, options: &Options) -> Result<()> {
+        self.delete_retired_members().await?;
+        self.converge(options).await.map(drop)
+    }
+
+    pub async fn delete_retired_members(&mut self) -> Result<()> {
         let Self { aws, store, folder, lock, deployed, lease, .. } = self;
         let etcd = Etcd { aws, store, cluster: &folder.cluster, cluster_id: &lock.cluster_id };
-        etcd.delete_retired(&Site::new(aws, Some(store)).under(lease.as_ref()), deployed).await?;
-        self.converge(options).await.map(drop)
+        etcd.delete_retired(&Site::new(aws, Some(store)).under(lease.as_ref()), deployed).await
     }
 
     /// In memory. With this, a lock that is older than a replacement cannot undo it.

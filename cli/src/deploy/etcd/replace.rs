@@ -26,15 +26,23 @@ impl Target {
 
         // What would refuse the new member must do so before the old one is gone.
         let resize = self.etcd().check(&self.deployed).await?;
-        if !(resize.added.is_empty() && resize.surplus.is_empty()) {
+        let is_resizing = !(resize.added.is_empty() && resize.surplus.is_empty());
+        if is_resizing && resize::fits_a_count(&before) {
             let problem = Problem::failed("refused: the file also changes the number of etcd's members");
             return Err(problem.remedy(format!("set etcd.count back to {} for this", before.members.len())).into());
         }
-        self.check_new_berths(&options).await?;
+        if !is_resizing {
+            self.check_new_berths(&options).await?;
+        }
 
         self.remove_members(&before, names, subnet, &options).await?;
         self.pin_places().await?;
         self.save_places()?;
+        if is_resizing {
+            self.delete_retired_members().await?;
+            say("etcd is in the middle of a resize: run berth apply, which ends that and makes the new members");
+            return Ok(());
+        }
         self.renew_members(&options).await?;
         for (name, member) in self.etcd().record().await?.live().filter(|(name, _)| names.contains(name)) {
             say(format_args!("{name} serves from {} at {}", member.volume_id, member.host));
