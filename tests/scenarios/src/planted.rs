@@ -53,12 +53,16 @@ pub fn run(ids: &[String]) -> Result<ExitCode> {
         if !passes.contains_key(name) {
             passes.insert(name, try_with("")?.status.success());
         }
+        if !passes[name] {
+            println!("MISSED {id:<11} {name} does not pass without it");
+            continue;
+        }
         let output = try_with(id)?;
         let said = String::from_utf8_lossy(&output.stdout);
-        let is_caught = passes[name] && output.status.code() == Some(101) && said.contains(says.as_str());
+        let is_caught = output.status.code() == Some(101) && said.contains(says.as_str());
         println!("{} {id:<11} {bug}", if is_caught { "caught" } else { "MISSED" });
         if !is_caught {
-            println!("Without the bug, {name} {}. With it:{said}", if passes[name] { "passes" } else { "fails" });
+            println!("{said}");
         }
         caught += usize::from(is_caught);
     }
