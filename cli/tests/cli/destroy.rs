@@ -49,6 +49,7 @@ impl Account {
             }
             _ => {
                 self.changes.push(action.into());
+                history.push("DELETE_IN_PROGRESS");
                 history.push(if self.is_blocked { "DELETE_FAILED" } else { "DELETE_COMPLETE" });
                 String::new()
             }

@@ -144,7 +144,8 @@ impl<'a> Watch<'a> {
     fn has_reached(&self, status: &Status) -> bool {
         // If the first read was stale, the end of the previous operation is among the events.
         let states = self.events.iter().filter(|event| event.is_of_stack).map(|event| &event.status);
-        states.skip_while(|state| !state.ends_with("_IN_PROGRESS")).any(|state| state == status.as_str())
+        let mut own = states.skip_while(|state| !state.ends_with("_IN_PROGRESS"));
+        status.is_deleted() || own.any(|state| state == status.as_str())
     }
 
     fn show(&mut self, status: &Status) {

@@ -99,7 +99,7 @@ fn user_data() -> Result<Vec<Case>> {
         ("a template that loops", format!("## template: jinja\n{spin}"), "250000 steps"),
     ];
     let own = [
-        ("a 300 MiB file", vec![b'#'; 300 * MIB], "16 MiB"),
+        ("a 300 MiB file", vec![b'#'; 300 * MIB], "over the limit"),
         ("gzip that unpacks to 4 GiB", megabyte.repeat(4096), "16 MiB"),
         ("gzip 100 deep", (0..100).try_fold(b"#!/bin/sh".to_vec(), |inner, _| gzip(inner))?, "nest over 10"),
     ];
