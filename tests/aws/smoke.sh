@@ -35,8 +35,9 @@ sign_in() {
     command -v $program >/dev/null || refuse "$program is not on the PATH"
   done
   # An older one ignores AWS_ENDPOINT_URL, and so might not talk to the AWS that berth talks to.
-  [[ $(aws --version) =~ ^aws-cli/([12])\.([0-9]+) ]] && ((BASH_REMATCH[2] >= (BASH_REMATCH[1] == 1 ? 29 : 13))) ||
+  if ! [[ $(aws --version) =~ ^aws-cli/([12])\.([0-9]+) ]] || ((BASH_REMATCH[2] < (BASH_REMATCH[1] == 1 ? 29 : 13))); then
     refuse "the AWS CLI must be version 1.29 or 2.13, or later"
+  fi
   export AWS_REGION=$REGION AWS_DEFAULT_REGION=$REGION AWS_DEFAULT_OUTPUT=text AWS_PAGER=
   local account
   account=$(aws sts get-caller-identity --query Account)

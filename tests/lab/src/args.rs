@@ -137,7 +137,7 @@ pub enum Request {
 
 #[derive(Subcommand, Serialize, Deserialize)]
 pub enum FaultRequest {
-    Add(Fault),
+    Add(Box<Fault>),
     Clear,
 }
 

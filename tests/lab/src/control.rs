@@ -38,7 +38,7 @@ async fn answer(lab: &'static Lab, request: Request) -> Result<Value> {
         Request::Stacks => return Ok(stacks(&lab.account())),
         Request::Seed(seed) => return sow(lab, seed).await,
         Request::SignIn { person } => return Ok(lab.account().sign_in(&person)?),
-        Request::Fault(FaultRequest::Add(fault)) => lab.account().add_fault(fault)?,
+        Request::Fault(FaultRequest::Add(fault)) => lab.account().add_fault(*fault)?,
         Request::Fault(FaultRequest::Clear) => lab.account().clear_faults(),
         Request::Terminate { instance } => lab.account().instance_mut(&instance)?.terminate(),
         Request::ScaleIn { instance } => lab.account().scale_in(&instance)?,
