@@ -7,8 +7,7 @@ use berth_shared::{
     drain::Drain,
     etcd::{Record, Stamp},
     mailbox::{Answer, Mailbox},
-    manifests,
-    pki::foreign,
+    manifests, pki,
     report::Report,
     sealed::SealedAssets,
     snapshot::Snapshot,
@@ -37,5 +36,5 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     if let Ok(lock) = Lock::parse(bytes) {
         assert_eq!(Lock::parse(&lock.to_bytes()).unwrap().to_bytes(), lock.to_bytes());
     }
-    drop((Launch::parse(bytes), manifests::parse(bytes), foreign::certificates(bytes)));
+    drop((Launch::parse(bytes), manifests::parse(bytes), pki::certificates(bytes)));
 });
