@@ -128,6 +128,8 @@ fn iam_limits_a_node_to_its_policy(lab: &Lab, node: &str) {
         .unwrap()
     };
     let sealed = &kms("Encrypt", "Plaintext", &json!("aGk="), "node")["CiphertextBlob"];
+    // KMS-1. These are 4,098 bytes.
+    assert_eq!(kms("Encrypt", "Plaintext", &json!("aGho".repeat(1366)), "node")["__type"], "ValidationException");
     assert_eq!(kms("Decrypt", "CiphertextBlob", sealed, "node")["Plaintext"], "aGk=");
     assert_eq!(kms("Decrypt", "CiphertextBlob", sealed, "node2")["__type"], "InvalidCiphertextException");
     assert_eq!(kms("Decrypt", "CiphertextBlob", sealed, "admin")["__type"], "AccessDeniedException");
