@@ -12,6 +12,7 @@ pub mod etcd;
 pub mod mailbox;
 pub mod manifests;
 pub mod membership;
+pub mod mount;
 pub mod nss;
 pub mod partition;
 pub mod pki;

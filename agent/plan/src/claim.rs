@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use berth_shared::{
+    mount,
     spec::{AddressKind, Filesystem},
     versioned::Versioned,
 };
@@ -68,7 +69,7 @@ impl Request {
             let is_plain = !path.contains(|c: char| c.is_control() || c == '\\' || c == '$') && path.trim_end() == path;
             is_plain
                 && path.starts_with('/')
-                && unit::mount_name(path) != "-.mount"
+                && mount::unit_name(path) != "-.mount"
                 && !path.split('/').any(|part| part == "..")
         };
         if self.tags.is_empty() || self.tags.iter().any(|(key, value)| key.is_empty() || value.is_empty()) {
@@ -76,6 +77,8 @@ impl Request {
             flaw("tags", "give at least one tag, each with a key and a value")
         } else if self.mount.as_deref().is_some_and(|path| !is_folder(path)) {
             flaw("mount", "give an absolute path below /, with no `..`, `$`, backslash, line break or trailing space")
+        } else if self.mount.as_deref().is_some_and(|path| !mount::fits_a_unit_name(path)) {
+            flaw("mount", "give a shorter path: systemd cannot name a mount unit after this one")
         } else if !(1..=MOST_TIMEOUT_SECONDS).contains(&self.timeout_seconds) {
             flaw("timeout", "give from 1 to 43200 seconds")
         } else {
@@ -144,6 +147,8 @@ mod tests {
         for path in ["srv", "/", "//.", "/srv/../etc", "/a\nb", "/a\\", "/a ", "/${a}"] {
             assert_eq!(flawed(Request { mount: Some(path.into()), ..request() }), "mount", "{path}");
         }
+        let of_length = |length| Request { mount: Some(format!("/{}", "a".repeat(length))), ..request() };
+        assert_eq!((of_length(249).check(), flawed(of_length(250))), (Ok(()), "mount"));
         assert_eq!(flawed(Request { timeout_seconds: u64::MAX, ..request() }), "timeout");
     }
 

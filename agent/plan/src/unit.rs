@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fmt::Write, net::IpAddr};
 
-use berth_shared::spec::Filesystem;
+use berth_shared::{mount, spec::Filesystem};
 
 use crate::{paths, step::File};
 
@@ -121,25 +121,7 @@ fn mount_unit(source: &str, path: &str, kind: &str, options: &str) -> File {
         source.replace('%', "%%"),
         path.replace('%', "%%"),
     );
-    File::public(format!("{}/{}", paths::UNITS, mount_name(path)), content)
-}
-
-/// As `systemd-escape --path --suffix=mount` gives it.
-pub fn mount_name(path: &str) -> String {
-    let parts: Vec<_> = path.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
-    if parts.is_empty() {
-        return "-.mount".into();
-    }
-    let mut name = String::new();
-    for byte in parts.join("/").bytes() {
-        match byte {
-            b'/' => name.push('-'),
-            b'.' if !name.is_empty() => name.push('.'),
-            b'0'..=b'9' | b'a'..=b'z' | b'A'..=b'Z' | b':' | b'_' => name.push(byte.into()),
-            _ => write!(name, "\\x{byte:02x}").expect("writing to a string"),
-        }
-    }
-    name + ".mount"
+    File::public(format!("{}/{}", paths::UNITS, mount::unit_name(path)), content)
 }
 
 /// One word of an `ExecStart=` line, which reaches the process unchanged.
@@ -167,21 +149,6 @@ mod tests {
     use proptest::{prelude::*, test_runner::RngSeed};
 
     use super::*;
-
-    // UNIT-1. The right-hand sides are what systemd-escape prints.
-    #[test]
-    fn mount_units_are_named_as_systemd_names_them() {
-        for (path, name) in [
-            ("/var/lib/etcd", "var-lib-etcd.mount"),
-            ("/srv/my-data", r"srv-my\x2ddata.mount"),
-            ("//srv/./a.b//", "srv-a.b.mount"),
-            ("/.hidden/two words", r"\x2ehidden-two\x20words.mount"),
-            ("/é", r"\xc3\xa9.mount"),
-            ("/", "-.mount"),
-        ] {
-            assert_eq!(mount_name(path), name);
-        }
-    }
 
     // UNIT-2
     #[test]

@@ -5,9 +5,11 @@ use std::{fs, os::unix::fs::MetadataExt};
 use berth_plan::{
     decide::disk::{History, Preparation, prepare},
     step::{Disk, DiskOrigin},
-    unit,
 };
-use berth_shared::spec::{ETCD_MOUNT, Filesystem, UnitCommand};
+use berth_shared::{
+    mount,
+    spec::{ETCD_MOUNT, Filesystem, UnitCommand},
+};
 
 use super::{Berth, machine::Machine};
 use crate::{
@@ -70,7 +72,7 @@ impl<M: Machine> Berth<'_, M> {
 
 /// Starting the unit does nothing if another disk is mounted there already, so the result is checked.
 pub async fn mount(systemd: &Systemd, link: &str, path: &str) -> Result<()> {
-    systemd.run(UnitCommand::Start, &unit::mount_name(path)).await?;
+    systemd.run(UnitCommand::Start, &mount::unit_name(path)).await?;
     if fs::metadata(path).context(path)?.dev() == fs::metadata(link).context(link)?.rdev() {
         return Ok(());
     }

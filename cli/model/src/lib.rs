@@ -23,7 +23,7 @@ pub use cluster::{Cluster, group::Architecture};
 pub use credentials::{CREDENTIALS_DIR, Credentials, DataKey};
 pub use diagnostic::{Diagnostic, Diagnostics, Severity};
 pub use error::Error;
-pub use file::json_schema;
+pub use file::{ETCD_COUNTS, json_schema};
 pub use import::Format;
 pub use lock::{ExistingEks, Image, ImageSource, LOCK_FILE, Lock, LockedAgent, Need};
 pub use packages::{Download, Version};

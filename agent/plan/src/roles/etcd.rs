@@ -2,6 +2,7 @@
 
 use berth_shared::{
     etcd::Settings,
+    mount,
     pki::{Authority, Leaf, Usage, leaves::ETCD_MEMBER},
     spec::{AddressKind, ETCD_CLIENT_PORT, ETCD_MOUNT, ETCD_PEER_PORT, Etcd, Filesystem, Leaves},
 };
@@ -71,7 +72,7 @@ fn service(name: &str, settings: &Settings, client_authorities: &str) -> Service
     let quota = settings.quota_bytes.map(|bytes| ("quota-backend-bytes", bytes.to_string()));
     let compaction = settings.compaction_hours.map(|hours| ("auto-compaction-retention", format!("{hours}h")));
     Service::new("etcd", "etcd member")
-        .requires(&unit::mount_name(ETCD_MOUNT))
+        .requires(&mount::unit_name(ETCD_MOUNT))
         .flags([
             ("name", name),
             ("data-dir", paths::ETCD_DATA),

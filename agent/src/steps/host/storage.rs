@@ -12,7 +12,7 @@ use berth_plan::{
     step::Array,
     unit,
 };
-use berth_shared::spec::UnitCommand;
+use berth_shared::{mount, spec::UnitCommand};
 use tokio::{net::TcpStream, time::timeout};
 
 use crate::{
@@ -82,7 +82,7 @@ impl Node<'_> {
             programs::run("sync", [Path::new("-f"), &draft]).await?;
             files::publish(&draft, Path::new(home)).context(home)?;
         }
-        self.systemd.run(UnitCommand::Start, &unit::mount_name(folder)).await?;
+        self.systemd.run(UnitCommand::Start, &mount::unit_name(folder)).await?;
         if is_same(folder, home) {
             return Ok(());
         }
@@ -101,7 +101,7 @@ impl Node<'_> {
         let file = unit::nfs_mount(server, log.retry(Pace::Remote, attempt).await?.ip(), path);
         files::write(&file.path, &file.content, file.mode)?;
         self.systemd.reload().await?;
-        self.systemd.run(UnitCommand::Start, &unit::mount_name(path)).await
+        self.systemd.run(UnitCommand::Start, &mount::unit_name(path)).await
     }
 }
 

@@ -6,7 +6,8 @@ use berth_shared::spec::RoleKind;
 use ipnet::Ipv4Net;
 
 use super::{
-    checks::{check_region, check_unique},
+    check_unique,
+    checks::check_region,
     group::Group,
     network::{Id, Network, Route, Subnet},
 };

@@ -8,11 +8,7 @@ use berth_shared::{
 };
 use serde_json::{Value as Json, json};
 
-use super::{
-    Cluster,
-    checks::{check_partition, check_unique},
-    group::Group,
-};
+use super::{Cluster, check_unique, checks::check_partition, group::Group};
 use crate::{
     file::{self, File},
     read::{findings::Findings, tree::Path},

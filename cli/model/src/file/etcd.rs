@@ -5,12 +5,14 @@ use serde::Deserialize;
 
 use super::{Existing, Machine, Volume, snapshots::Snapshots, text::*};
 
+pub const ETCD_COUNTS: [usize; 4] = [1, 3, 5, 7];
+
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Etcd {
     /// 1, 3, 5 or 7. Default: 3.
     pub count: Option<u32>,
-    /// 3.5.x from 3.5.10, or 3.6.x. Default: 3.5.33.
+    /// From 3.5.10. One after 3.6 gets a warning. Default: 3.5.33.
     pub version: Option<Version>,
     /// Each member's data volume, which outlives its instance.
     pub data_volume: Volume,

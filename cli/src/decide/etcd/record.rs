@@ -139,7 +139,8 @@ mod tests {
     #[test]
     fn a_destroyed_cluster_names_its_volumes_and_the_way_to_a_new_one() {
         let gone = Evidence { has_berths_stack: false, ..BLANK };
-        assert!(check(gone, &["etcd-0".into()]).is_ok_and(|resize| resize.lines.is_empty()));
+        let freed = ["Etcd1", "Etcd2", "Etcd3", "Etcd4", "Etcd5", "Etcd6"].map(String::from).into();
+        assert_eq!(check(gone, &["etcd-0".into()]), Ok(Resize { freed, ..Resize::default() }));
         let text = refusal(Evidence { record: Some(&record()), ..gone }, &members(3));
         assert!(text.contains("vol-0 (etcd-0), vol-1 (etcd-1), vol-2 (etcd-2)") && text.contains("new id"), "{text}");
         assert!(refusal(Evidence { volumes: &volume(false), ..gone }, &members(3)).contains("vol-0 (etcd-0)"));

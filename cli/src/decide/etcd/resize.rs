@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use berth_model::member_stem;
+use berth_model::{ETCD_COUNTS, StackKind, member_stem};
 use berth_shared::etcd::{Member, MemberState, Record};
 
 use crate::{error::Problem, text::list};
@@ -48,14 +48,17 @@ pub fn resize(record: &Record, wanted: &[String]) -> Result<Resize, Problem> {
 /// Whether some `etcd.count` gives just these members. In the middle of a resize none may.
 pub fn fits_a_count(record: &Record) -> bool {
     let count = record.members.len();
-    count % 2 == 1 && (0..count).all(|index| record.members.contains_key(&format!("etcd-{index}")))
+    ETCD_COUNTS.contains(&count) && member_names(count).all(|name| record.members.contains_key(&name))
 }
 
 /// Not only the record's: a run may have made a berth, and not lived to record it.
 pub fn unwanted_stems(wanted: &[String]) -> Vec<String> {
-    const MOST_MEMBERS: usize = 7;
-    let names = (0..MOST_MEMBERS).map(|index| format!("etcd-{index}"));
-    names.filter(|name| !wanted.contains(name)).map(|name| member_stem(&name)).collect()
+    let [.., most] = ETCD_COUNTS;
+    member_names(most).filter(|name| !wanted.contains(name)).map(|name| member_stem(&name)).collect()
+}
+
+fn member_names(count: usize) -> impl Iterator<Item = String> {
+    (0..count).map(|index| StackKind::Etcd(index).suffix())
 }
 
 /// For a member that is out of etcd's list. Whoever has the name next gets another volume.
@@ -124,7 +127,7 @@ mod tests {
     use super::*;
 
     fn names(count: usize) -> Vec<String> {
-        (0..count).map(|n| format!("etcd-{n}")).collect()
+        member_names(count).collect()
     }
 
     /// What the berths stack gives once it has been updated for this record.
@@ -181,7 +184,7 @@ mod tests {
             if is_forgotten {
                 forget(&mut record, &names(1));
             }
-            assert_eq!(resize(&record, &names(3)).unwrap().freed[..2], ["Etcd2", "Etcd3"]);
+            assert_eq!(resize(&record, &names(3)).unwrap().freed, ["Etcd2", "Etcd3", "Etcd4", "Etcd5", "Etcd6"]);
             let back = &after_berths(record, 3).members["etcd-2"];
             assert_eq!((back.volume_id.as_str(), back.state), ("etcd-2/1", Joining));
         }

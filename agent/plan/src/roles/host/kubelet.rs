@@ -1,6 +1,7 @@
 //! What the instance adds to its kubelet: limits, labels, registry credentials and the operator's hooks.
 
 use berth_shared::{
+    mount,
     partition::Partition,
     spec::{BIN_DIR, Node, Role, UnitCommand},
 };
@@ -10,7 +11,7 @@ use super::{Host, Inputs, capacity, path_line};
 use crate::{
     claim, paths,
     step::{Action, File, StepId},
-    unit::{self, Service},
+    unit::Service,
 };
 
 const CREDENTIAL_PROVIDERS: &str = "credential-providers.json";
@@ -64,7 +65,7 @@ impl<'a> Host<'a> {
     /// For containerd and the kubelet, which need every mount, and the proxy.
     pub fn node_service(&self, service: Service) -> Service {
         let mounts = self.mount_points();
-        self.proxied(mounts.iter().fold(service, |service, path| service.requires(&unit::mount_name(path))))
+        self.proxied(mounts.iter().fold(service, |service, path| service.requires(&mount::unit_name(path))))
     }
 
     /// Which berth the node has is known only once it is claimed. The kubelet merges repeated `--node-labels`.

@@ -3,7 +3,7 @@
 use std::{env, fs, process::Command};
 
 use super::*;
-use crate::{paths, unit::mount_name};
+use crate::paths;
 
 /// Both of its outputs.
 fn systemd(command: &mut Command) -> Option<String> {
@@ -18,7 +18,7 @@ fn systemd_escape_gives_each_mount_the_same_name() {
     let Some(names) = systemd(Command::new("systemd-escape").args(["--path", "--suffix=mount"]).args(paths)) else {
         return;
     };
-    assert_eq!(names.trim_end(), paths.map(mount_name).join(" "));
+    assert_eq!(names.trim_end(), paths.map(berth_shared::mount::unit_name).join(" "));
 }
 
 // UNIT-1, UNIT-3

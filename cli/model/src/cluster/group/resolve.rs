@@ -9,6 +9,7 @@ use berth_shared::spec::{self, Role, RoleKind};
 
 use super::{Architecture, Berth, Group, Iam, Size, address_kind, check, iam, instances, pool};
 use crate::{
+    ETCD_COUNTS,
     cluster::{
         check_unique,
         disk::Disk,
@@ -54,7 +55,7 @@ impl<'a> Resolver<'a, '_> {
     fn etcd(&mut self) -> Vec<Group> {
         let (etcd, path) = (&self.file.etcd, Path::of("etcd"));
         let count = etcd.count.unwrap_or(3);
-        if ![1, 3, 5, 7].contains(&count) {
+        if !ETCD_COUNTS.contains(&(count as usize)) {
             let message = "must be 1, 3, 5 or 7: an even member adds risk and no tolerance";
             self.findings.error(&path.at("count"), "etcd-count", message, "--set etcd.count=3");
         }

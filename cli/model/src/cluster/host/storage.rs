@@ -2,7 +2,10 @@
 
 use std::path::Path as FsPath;
 
-use berth_shared::spec::{self, BERTH_DEVICE, BIN_DIR, EFS_MOUNT, ETCD_MOUNT, RoleKind, StoreLayout};
+use berth_shared::{
+    mount::fits_a_unit_name,
+    spec::{self, BERTH_DEVICE, BIN_DIR, EFS_MOUNT, ETCD_MOUNT, RoleKind, StoreLayout},
+};
 
 use super::Host;
 use crate::{
@@ -134,13 +137,6 @@ pub fn check(group: &Group, findings: &mut Findings<'_>) {
         let remedy = "choose a type that has one, such as m6id.large, or remove instanceStore";
         findings.add(Severity::Warning, &key.at("instanceStore"), "instance-store", message, remedy);
     }
-}
-
-/// A name has 255 bytes, and spells most symbols with four.
-fn fits_a_unit_name(mount_point: &str) -> bool {
-    let width = |byte: u8| if byte.is_ascii_alphanumeric() || b"/:_.".contains(&byte) { 1 } else { 4 };
-    let first_dot = if mount_point.starts_with("/.") { 3 } else { 0 };
-    mount_point.bytes().skip(1).map(width).sum::<usize>() + first_dot + ".mount".len() <= 255
 }
 
 /// The general families show their own disks with a `d` after the generation. For the others, the node finds out.
