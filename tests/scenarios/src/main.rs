@@ -5,6 +5,7 @@ mod bench;
 mod checks;
 mod cluster;
 mod differential;
+mod gzip;
 mod lab;
 mod planted;
 mod process;

@@ -1,13 +1,12 @@
 //! Input past each stated limit, given to the program that reads it, with its memory capped.
 
-use std::{fs, io::Write, process::Command, time::Instant};
+use std::{fs, process::Command, time::Instant};
 
 use anyhow::{Result, ensure};
 use base64::prelude::*;
-use flate2::{Compression, write::GzEncoder};
 
 use super::{Measure, Options, Row, Target, Unit};
-use crate::process::built;
+use crate::{gzip::gzip, process::built};
 
 const CAP_BYTES: usize = 256_000_000;
 const MIB: usize = 1 << 20;
@@ -79,11 +78,7 @@ fn cluster_files() -> Vec<Case> {
 }
 
 fn user_data() -> Result<Vec<Case>> {
-    let gzip = |bytes: Vec<u8>| {
-        let mut encoder = GzEncoder::new(Vec::new(), Compression::best());
-        encoder.write_all(&bytes).and_then(|()| encoder.finish())
-    };
-    let megabyte = gzip(vec![b'#'; MIB])?;
+    let megabyte = gzip(&vec![b'#'; MIB])?;
     let file = format!("{{path: /a, encoding: gz+b64, content: {}}}", BASE64_STANDARD.encode(megabyte.repeat(15)));
     let multipart = |n| format!("Content-Type: multipart/mixed; boundary=B{n}\n\n--B{n}\n");
     let spin = "{% for a in range(9999) %}{% for b in range(9999) %}x{% endfor %}{% endfor %}";
@@ -101,7 +96,7 @@ fn user_data() -> Result<Vec<Case>> {
     let own = [
         ("a 300 MiB file", vec![b'#'; 300 * MIB], "over the limit"),
         ("gzip that unpacks to 4 GiB", megabyte.repeat(4096), "16 MiB"),
-        ("gzip 100 deep", (0..100).try_fold(b"#!/bin/sh".to_vec(), |inner, _| gzip(inner))?, "nest over 10"),
+        ("gzip 100 deep", (0..100).try_fold(b"#!/bin/sh".to_vec(), |inner, _| gzip(&inner))?, "nest over 10"),
     ];
     Ok(yaml("#cloud-config\n")
         .into_iter()

@@ -1,12 +1,11 @@
 //! A case: one user-data, what surrounds it, and what must come of it.
 
-use std::{collections::BTreeMap, fs, io::Write, path::Path};
+use std::{collections::BTreeMap, fs, path::Path};
 
 use anyhow::{Context, Result, ensure};
-use flate2::{Compression, write::GzEncoder};
 use serde::Deserialize;
 
-use crate::{process::cached, repository};
+use crate::{gzip::gzip, process::cached, repository};
 
 #[derive(Deserialize, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Debug)]
 #[serde(rename_all = "snake_case")]
@@ -106,11 +105,7 @@ impl Case {
         for saving in &self.saved_as {
             bytes = match saving {
                 Saving::Crlf => String::from_utf8(bytes)?.replace('\n', "\r\n").into_bytes(),
-                Saving::Gzip => {
-                    let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
-                    encoder.write_all(&bytes)?;
-                    encoder.finish()?
-                }
+                Saving::Gzip => gzip(&bytes)?,
             };
         }
         Ok(bytes)

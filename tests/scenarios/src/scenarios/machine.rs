@@ -43,8 +43,8 @@ pub fn baked() -> Result<Outcome> {
         let calls = ec2_calls(&cluster, &worker)?;
         reboot(&cluster, &worker, true)?;
         ensure!(the_worker_is_whole(&cluster, &worker, &key, "second")? == host_key, "its SSH host key has changed");
-        says(&cluster, &worker, &format!("for at in {FOLDERS}; do cat $at/mark; done"), "kept kept kept kept")?;
-        says(&cluster, &worker, "dmesg | grep -c 'EXT4-fs (md.*recovery complete'", "1")?;
+        cluster.lab.says(&worker, &format!("for at in {FOLDERS}; do cat $at/mark; done"), "kept kept kept kept")?;
+        cluster.lab.says(&worker, "dmesg | grep -c 'EXT4-fs (md.*recovery complete'", "1")?;
         ensure!(ec2_calls(&cluster, &worker)? == calls, "the second boot called EC2");
         Ok(())
     })
@@ -64,7 +64,7 @@ pub fn stock() -> Result<Outcome> {
         let fetched_and_well = |instance| {
             let script = "test ! -e /usr/bin/berth-agent; cloud-init status --wait >/dev/null; cloud-id
                 readlink -f /usr/local/bin/berth-agent | cut -d/ -f-4";
-            says(&cluster, instance, script, "nocloud /opt/berth/agents")?;
+            cluster.lab.says(instance, script, "nocloud /opt/berth/agents")?;
             no_unit_has_failed(&cluster, instance)
         };
         fetched_and_well(&member)?;
@@ -108,13 +108,6 @@ fn with_evidence(cluster: &Cluster, scenario: impl FnOnce() -> Result<()>) -> Re
     outcome.map(|()| Outcome::Passed)
 }
 
-/// Compares words, however they are spaced.
-fn says(cluster: &Cluster, instance: &str, script: &str, expected: &str) -> Result<()> {
-    let said = cluster.lab.shell(instance, script)?;
-    ensure!(said.split_whitespace().eq(expected.split_whitespace()), "`{script}` gave {said:?}, not {expected:?}");
-    Ok(())
-}
-
 fn ec2_calls(cluster: &Cluster, instance: &str) -> Result<usize> {
     Ok(cluster.lab.calls_by(instance)?.iter().filter(|call| call["service"] == "ec2").count())
 }
@@ -125,21 +118,21 @@ fn reboot(cluster: &Cluster, instance: &str, power_cut: bool) -> Result<()> {
     // An emulated machine on a busy host needs longer than `await_boot` allows.
     let wait = "timeout 1200 sh -c 'until test -e /run/berth/boot.lock; do sleep 5; done; berth-agent status --wait'";
     show(&cluster.lab.shell(instance, wait)?);
-    says(cluster, instance, "systemctl show -P NRestarts berth-boot", "0")
+    cluster.lab.says(instance, "systemctl show -P NRestarts berth-boot", "0")
 }
 
 fn no_unit_has_failed(cluster: &Cluster, instance: &str) -> Result<()> {
-    says(cluster, instance, "systemctl is-system-running --wait || systemctl --failed", "running")
+    cluster.lab.says(instance, "systemctl is-system-running --wait || systemctl --failed", "running")
 }
 
 /// Returns its SSH host key.
 fn the_worker_is_whole(cluster: &Cluster, worker: &str, key: &str, boot: &str) -> Result<String> {
-    says(cluster, worker, "cloud-init status --wait | tail -n 1", "status: done")?;
+    cluster.lab.says(worker, "cloud-init status --wait | tail -n 1", "status: done")?;
     no_unit_has_failed(cluster, worker)?;
     the_disks_are_in_place(cluster, worker)?;
     the_kubelet_has_cgroups(cluster, worker, boot)?;
     step("kube-proxy uses IPVS");
-    says(cluster, worker, "ipvsadm --save -n | grep -c -- '^-A -t .*:443 -s lc'", "1")?;
+    cluster.lab.says(worker, "ipvsadm --save -n | grep -c -- '^-A -t .*:443 -s lc'", "1")?;
     the_address_is_for_good(cluster, worker)?;
     both_addresses_take_a_login(cluster, worker, key)
 }
@@ -148,15 +141,15 @@ fn the_worker_is_whole(cluster: &Cluster, worker: &str, key: &str, boot: &str) -
 fn the_disks_are_in_place(cluster: &Cluster, worker: &str) -> Result<()> {
     step("the root is grown, and volumes, arrays and swap are in place");
     show(&cluster.lab.shell(worker, "lsblk -o NAME,SERIAL,SIZE,FSTYPE,MOUNTPOINTS")?);
-    says(cluster, worker, "df -BG --output=size / | tail -n 1; sfdisk --verify /dev/nvme0n1 >/dev/null", "12G")?;
+    cluster.lab.says(worker, "df -BG --output=size / | tail -n 1; sfdisk --verify /dev/nvme0n1 >/dev/null", "12G")?;
     let serial = cluster.lab.berth(BERTH)?.volume.replace('-', "");
-    says(cluster, worker, "lsblk -no SERIAL $(findmnt -no SOURCE /srv/data)", &serial)?;
+    cluster.lab.says(worker, "lsblk -no SERIAL $(findmnt -no SOURCE /srv/data)", &serial)?;
     for (folder, kind) in [("/srv/striped", "xfs"), ("/mnt/instance-store", "ext4")] {
         let script = format!("lsblk -sno TYPE,FSTYPE $(findmnt -no SOURCE {folder}) --list");
-        says(cluster, worker, &script, &format!("raid0 {kind} disk linux_raid_member disk linux_raid_member"))?;
+        cluster.lab.says(worker, &script, &format!("raid0 {kind} disk linux_raid_member disk linux_raid_member"))?;
     }
-    says(cluster, worker, "findmnt -no FSROOT /var/lib/containerd", "/containerd")?;
-    says(cluster, worker, "swapon --show=NAME,SIZE --noheadings", "/swapfile 64M")
+    cluster.lab.says(worker, "findmnt -no FSROOT /var/lib/containerd", "/containerd")?;
+    cluster.lab.says(worker, "swapon --show=NAME,SIZE --noheadings", "/swapfile 64M")
 }
 
 /// The pod also reaches the API through kube-proxy.
@@ -167,7 +160,7 @@ fn the_kubelet_has_cgroups(cluster: &Cluster, worker: &str, pod: &str) -> Result
     let uid = cluster.kubectl(&["get", "pod", pod, "-o", "jsonpath={.metadata.uid}"]).text()?.replace('-', "_");
     let slices = "/sys/fs/cgroup/kubepods.slice";
     let scopes = format!("{slices}/*/kubepods-besteffort-pod{uid}.slice/cri-containerd-*.scope");
-    says(cluster, worker, &format!("cat {scopes}/cgroup.events | grep -c 'populated 1'"), "2")?;
+    cluster.lab.says(worker, &format!("cat {scopes}/cgroup.events | grep -c 'populated 1'"), "2")?;
     let node: Value = cluster.kubectl(&["get", "node", worker, "-o", "json"]).json()?;
     let kib = |part: &str| text(&node["status"][part]["memory"]).trim_end_matches("Ki").parse::<u64>();
     let limit = cluster.lab.shell(worker, &format!("cat {slices}/memory.max"))?.trim().parse::<u64>()? >> 10;
@@ -177,8 +170,8 @@ fn the_kubelet_has_cgroups(cluster: &Cluster, worker: &str, pod: &str) -> Result
 
 /// NoCloud has no hot-plug hook to fend off, so only the setting that would do so is seen.
 fn the_address_is_for_good(cluster: &Cluster, holder: &str) -> Result<()> {
-    says(cluster, holder, "ip -4 address show ens6 | grep -o 'valid_lft [^ ]*'", "valid_lft forever")?;
-    says(cluster, holder, "grep when: /etc/cloud/cloud.cfg.d/90-berth-hotplug.cfg", "when: [boot-new-instance]")
+    cluster.lab.says(holder, "ip -4 address show ens6 | grep -o 'valid_lft [^ ]*'", "valid_lft forever")?;
+    cluster.lab.says(holder, "grep when: /etc/cloud/cloud.cfg.d/90-berth-hotplug.cfg", "when: [boot-new-instance]")
 }
 
 // NET-2. The router drops a reply that leaves by the wrong interface. Returns the host key.
@@ -186,15 +179,14 @@ fn both_addresses_take_a_login(cluster: &Cluster, worker: &str, key: &str) -> Re
     step("log in with the key pair, at the address from DHCP and at the berth's");
     let instances = cluster.lab.list("instances")?;
     let own = text(&instances.iter().find(|instance| instance["id"] == worker).context("it is gone")?["privateIp"]);
-    says(
-        cluster,
+    cluster.lab.says(
         worker,
         "ip -4 -o address show dynamic | awk '{print $2, $4}' | cut -d/ -f1",
         &format!("ens5 {own}"),
     )?;
     // networkd removes the rules and routes that it takes for strays.
     let script = "systemctl restart systemd-networkd; networkctl --no-legend list ens6 | awk '{print $NF}'";
-    eventually("networkd leaves the berth's interface alone", || says(cluster, worker, script, "unmanaged"))?;
+    eventually("networkd leaves the berth's interface alone", || cluster.lab.says(worker, script, "unmanaged"))?;
 
     let visitor = cluster.lab.instance("controllers")?;
     cluster.lab.shell(&visitor, &format!("umask 77; printf %s '{key}' >/run/key"))?;
@@ -202,7 +194,7 @@ fn both_addresses_take_a_login(cluster: &Cluster, worker: &str, key: &str) -> Re
         let options = "-i /run/key -o BatchMode=yes -o StrictHostKeyChecking=accept-new -o ConnectTimeout=30";
         let login = format!("ssh {options} debian@{address} 'hostname; sudo id -un'");
         let expected = format!("ip-{} root", own.replace('.', "-"));
-        eventually("the login works", || says(cluster, &visitor, &login, &expected))?;
+        eventually("the login works", || cluster.lab.says(&visitor, &login, &expected))?;
     }
     cluster.lab.shell(worker, "cat /etc/ssh/ssh_host_ed25519_key.pub")
 }

@@ -23,6 +23,7 @@ mod imports;
 mod kube_aws;
 mod lost_write;
 mod machine;
+mod manual;
 mod members;
 mod operators;
 mod outages;
@@ -151,6 +152,7 @@ pub const ALL: &[Scenario] = &[
         "agents that are killed at every step leave the same nodes as whole ones",
     ),
     slow("chaos", chaos::run, "no write is lost to terminations, reboots, partitions, full disks and AWS faults"),
+    slow("manual", manual::run, "the commands in getting started and the runbooks work as they are written"),
     slow("aws-smoke", aws_smoke::run, "the script of `make test-aws` works, against the lab"),
     slow("secrets", secrets::run, "no secret leaks, no role has another's rights, and what was changed is refused"),
 ];

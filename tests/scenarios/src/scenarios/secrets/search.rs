@@ -90,17 +90,8 @@ fn hidden_in(bytes: &[u8]) -> Vec<Vec<u8>> {
 
 #[cfg(test)]
 mod tests {
-    use std::io::Write;
-
-    use flate2::{Compression, write::GzEncoder};
-
     use super::*;
-
-    fn gzip(bytes: &[u8]) -> Vec<u8> {
-        let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
-        encoder.write_all(bytes).unwrap();
-        encoder.finish().unwrap()
-    }
+    use crate::gzip::gzip;
 
     #[test]
     fn a_secret_is_found_in_every_form_and_only_there() {
@@ -111,10 +102,10 @@ mod tests {
 
         let base64 = |bytes: &[u8]| BASE64_STANDARD.encode(bytes);
         for (name, plain) in &samples {
-            let packed = base64(&gzip(plain.as_bytes()));
+            let packed = base64(&gzip(plain.as_bytes()).unwrap());
             let wrapped = Vec::from_iter(packed.as_bytes().chunks(20).map(String::from_utf8_lossy)).join("\n");
             let hex = plain.bytes().map(|byte| format!("{byte:02x}")).collect();
-            let nested = base64(&gzip(format!("{{\"content\": \"{packed}\"}}").as_bytes()));
+            let nested = base64(&gzip(format!("{{\"content\": \"{packed}\"}}").as_bytes()).unwrap());
             for form in [plain.clone(), format!("{plain:?}"), base64(plain.as_bytes()), hex, packed, wrapped, nested] {
                 for before in ["", "a", "ab", "abc\n", "key="] {
                     let text = format!("{before}{form}\nand so on");
