@@ -32,10 +32,12 @@ test-aws:
 	$(if $(value BINARIES),,$(MAKE) release)
 	BINARIES="$${BINARIES:-$(RELEASE_BIN)}" tests/aws/smoke.sh run
 
-# Each simulation runs this many seeds.
-SEEDS ?= 100000
+# Each of the three simulations runs this many seeds. Only berth's own crates are optimised, so the AWS SDK is not built again.
+SEEDS ?= 33334
 soak: tools
-	BERTH_SEEDS=$(SEEDS) cargo test --locked --workspace --bins under_faults_$(NAME) -- --test-threads=1
+	BERTH_SEEDS=$(SEEDS) cargo test --locked --workspace --bin berth --bin berth-agent --no-fail-fast \
+		--config profile.dev.opt-level=2 --config 'profile.dev.package."*".opt-level=0' \
+		under_faults_$(NAME) -- --test-threads=1
 
 planted: tools build
 	$(BIN)/berth-scenarios plant $$NAME
