@@ -1,4 +1,5 @@
-//! The contract between the CLI and the agent: every format that one writes and the other reads.
+//! The contract between the CLI and the agent: every format that one writes and the other reads, and the logic
+//! that both run.
 //!
 //! Nothing here calls AWS or touches a file. Each stored format carries a version.
 

@@ -4,6 +4,8 @@ pub const STATE: &str = "/var/lib/cloud";
 /// A link to the current instance's folder.
 pub const CURRENT: &str = "/var/lib/cloud/instance";
 pub const RUN: &str = "/run/cloud-init";
+/// Written when the user-data's last script has ended.
+pub const RESULT: &str = "/run/cloud-init/result.json";
 pub const LOG: &str = "/var/log/cloud-init.log";
 pub const OUTPUT_LOG: &str = "/var/log/cloud-init-output.log";
 

@@ -1,4 +1,5 @@
-//! The templates of `final_message` and `/etc/cloud/templates`: Jinja under its header line, or else `$name`.
+//! The templates of `final_message` and `/etc/hosts`: Jinja under its header line, or else `$name`. An unknown name
+//! stays as it is, where `system::template` refuses it.
 
 use regex_lite::{Captures, Regex};
 

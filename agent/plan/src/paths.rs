@@ -6,6 +6,8 @@ use berth_shared::{pki::Authority, spec::BIN_DIR};
 pub const PKI: &str = "/etc/berth/pki";
 pub const CONFIG: &str = "/etc/kubernetes";
 pub const STATE: &str = "/var/lib/berth";
+pub const SAVED_BUNDLE: &str = "/var/lib/berth/bundle";
+pub const CLAIM_STATE: &str = "/var/lib/berth/claim.json";
 /// In memory, and empty after each reboot.
 pub const RUN: &str = "/run/berth";
 /// For node_exporter's textfile collector.

@@ -27,7 +27,6 @@ use crate::{
 };
 
 const REQUEST: &str = "/var/lib/berth/claim-request.json";
-const STATE: &str = "/var/lib/berth/claim.json";
 
 pub struct Claimant {
     imds: Imds,
@@ -46,7 +45,7 @@ impl Claimant {
         let imds = Imds::from_environment()?;
         // What an image's first instance asked for is not this instance's request.
         let forget = || Ok(files::if_present(std::fs::remove_file(REQUEST)).map(drop)?);
-        let store = identity::recall(&imds, Path::new(STATE), forget).await?;
+        let store = identity::recall(&imds, Path::new(paths::CLAIM_STATE), forget).await?;
         let facts = store.get().facts.clone();
         let aws = Aws::new(&facts.region, imds.clone());
         Ok(Self { imds, aws, facts, store, progress: Progress::new(None), lock })

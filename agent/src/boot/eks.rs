@@ -4,7 +4,9 @@ use std::{fs, path::Path, time::Duration};
 
 use berth_cloud::{
     eks::{self, DEADLINE_SECONDS, Worker},
-    field, read,
+    field,
+    paths::RESULT,
+    read,
     value::Value,
 };
 use berth_shared::user_data::Launch;
@@ -14,9 +16,6 @@ use crate::{
     host::files,
     problem::{Context, Pace, Problem, Result},
 };
-
-/// Written when the user-data's last script has ended.
-const SCRIPTS_RESULT: &str = "/run/cloud-init/result.json";
 
 /// `None` if this is no such instance.
 pub async fn launch(state: &State, log: &StepLog<'_>) -> Result<Option<Launch>> {
@@ -69,6 +68,6 @@ pub fn worker(documents: &[field::Result<Value>], instance_id: &str, awaits_scri
 async fn await_scripts(log: &StepLog<'_>) -> Result<()> {
     let running =
         || Problem::waiting("the user-data's scripts have not finished").remedy("none may wait for the kubelet");
-    let finished = log.retry(Pace::Local, async || files::read(SCRIPTS_RESULT)?.map(drop).ok_or_else(running));
+    let finished = log.retry(Pace::Local, async || files::read(RESULT)?.map(drop).ok_or_else(running));
     tokio::time::timeout(Duration::from_secs(DEADLINE_SECONDS), finished).await.map_err(|_| running())?
 }

@@ -39,7 +39,6 @@ use crate::{
     watch,
 };
 
-const SAVED_BUNDLE: &str = "/var/lib/berth/bundle";
 /// For the steps that come before the bundle, which holds the real deadline, has been read.
 pub const PRELUDE: Duration = Duration::from_secs(120);
 const WATCH_START: Duration = Duration::from_secs(60);
@@ -161,7 +160,7 @@ fn become_agent(agent: &Path) -> Result<()> {
 pub fn saved_bundle(launch: &Launch) -> Result<Option<NodeSpec>> {
     match &launch.inline_bundle {
         Some(inline) => Ok(Some(bundle::unpack(inline, &launch.bundle)?)),
-        None => Ok(files::read(SAVED_BUNDLE)?.and_then(|bytes| bundle::unpack(&bytes, &launch.bundle).ok())),
+        None => Ok(files::read(paths::SAVED_BUNDLE)?.and_then(|bytes| bundle::unpack(&bytes, &launch.bundle).ok())),
     }
 }
 
@@ -174,7 +173,7 @@ async fn read_bundle(instance: &Instance, log: &StepLog<'_>) -> Result<NodeSpec>
     let bytes =
         log.retry(Pace::Remote, async || instance.bucket.get(&key).await).await.remedy("run `berth apply` again")?;
     let spec = bundle::unpack(&bytes, &launch.bundle).remedy(format!("delete {key}, and run `berth apply` again"))?;
-    files::write(SAVED_BUNDLE, bytes, files::PRIVATE)?;
+    files::write(paths::SAVED_BUNDLE, bytes, files::PRIVATE)?;
     log.note("from the bucket");
     Ok(spec)
 }

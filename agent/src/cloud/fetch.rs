@@ -2,6 +2,7 @@
 
 use std::{fs::File, io::Read, time::Duration};
 
+use backon::{ConstantBuilder, Retryable};
 use berth_cloud::read::MAX_BYTES;
 use reqwest::Client;
 
@@ -25,13 +26,11 @@ pub async fn get(url: &str, headers: &[(String, String)], attempts: u32) -> Resu
         return if body.len() > MAX_BYTES { Err(too_large()) } else { Ok(body) };
     }
     let client = client()?;
-    for _ in 1..attempts {
-        match once(&client, url, headers).await {
-            Err(problem) if !problem.is_bad_input => tokio::time::sleep(PAUSE).await,
-            result => return result,
-        }
-    }
-    once(&client, url, headers).await
+    (|| once(&client, url, headers)).retry(evenly(attempts, PAUSE)).when(|problem| !problem.is_bad_input).await
+}
+
+pub fn evenly(attempts: u32, pause: Duration) -> ConstantBuilder {
+    ConstantBuilder::new().with_delay(pause).with_max_times(attempts.saturating_sub(1) as usize)
 }
 
 async fn once(client: &Client, url: &str, headers: &[(String, String)]) -> Result<Vec<u8>> {

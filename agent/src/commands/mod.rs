@@ -1,4 +1,4 @@
-//! Every command but `boot`.
+//! The commands that have no folder of their own.
 
 pub mod cfn_signal;
 pub mod claim;

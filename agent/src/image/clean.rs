@@ -6,6 +6,7 @@ use std::{
 };
 
 use berth_plan::paths;
+use berth_shared::spec::ETCD_MOUNT;
 
 use super::{
     leftovers::{self, Kind, MACHINE_ID},
@@ -19,7 +20,7 @@ use crate::{
 
 /// Each is written only by a cluster node's boot, or by a claim.
 const OF_A_NODE: [&str; 4] =
-    [paths::PKI, "/etc/kubernetes/kubelet.kubeconfig", "/var/lib/berth/bundle", "/var/lib/berth/claim.json"];
+    [paths::PKI, "/etc/kubernetes/kubelet.kubeconfig", paths::SAVED_BUNDLE, paths::CLAIM_STATE];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -80,7 +81,7 @@ fn remove(root: &Root, path: &Path, kept: &mut Vec<PathBuf>) -> Result<bool> {
     let entry = root.entry(path)?;
     let Some(found) = files::if_present(entry.symlink_metadata())? else { return Ok(true) };
     // A link can lead into a berth's data even where that is not a volume of its own.
-    if root.is_mounted_apart(&entry)? || entry.starts_with(root.follow("/var/lib/etcd")?) {
+    if root.is_mounted_apart(&entry)? || entry.starts_with(root.follow(ETCD_MOUNT)?) {
         kept.push(path.to_owned());
         return Ok(false);
     }

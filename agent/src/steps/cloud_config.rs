@@ -1,5 +1,6 @@
 //! Waits for a pool's cloud-config, whether cloud-init applies it or the agent does.
 
+use berth_cloud::paths::RESULT;
 use serde_json::Value;
 
 use crate::{
@@ -7,8 +8,6 @@ use crate::{
     host::files,
     problem::{Context, Pace, Problem, Result},
 };
-
-const RESULT: &str = "/run/cloud-init/result.json";
 
 pub async fn wait(log: &StepLog<'_>) -> Result<()> {
     let read = async || {

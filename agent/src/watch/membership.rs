@@ -29,11 +29,8 @@ pub async fn run(watch: &Watch) -> Result<()> {
         }
         RoleKind::Controller => {
             // A request that comes during a restart is answered only once that has ended.
-            let busy = Mutex::new(());
-            let follow = async || {
-                let _busy = busy.lock().await;
-                follow(watch).await
-            };
+            let is_unproven = Mutex::new(false);
+            let follow = async || follow(watch, &mut *is_unproven.lock().await).await;
             tokio::try_join!(watch.serve(async |Follow {}| follow().await), keep_following(&follow)).map(drop)
         }
         RoleKind::Worker => Ok(()),
@@ -50,8 +47,9 @@ async fn keep_following(follow: impl AsyncFn() -> Result<()>) -> Result<()> {
     }
 }
 
-/// The API server reads its endpoints only as it starts.
-async fn follow(watch: &Watch) -> Result<()> {
+/// The API server reads its endpoints only as it starts. `is_unproven` holds from a restart until it is seen to serve,
+/// so that a request after a failed restart fails too.
+async fn follow(watch: &Watch, is_unproven: &mut bool) -> Result<()> {
     let endpoints = watch.instance.etcd_record().await?.endpoints;
     let servers = endpoints.join(",");
     // Until the boot has written the environment, the choice is the boot's.
@@ -68,10 +66,16 @@ async fn follow(watch: &Watch) -> Result<()> {
         eprintln!("membership: restarting the API server with {servers}");
         point_api_server(&servers)?;
         Systemd::connect().await?.restart_if_running(&Service::name_of(API_SERVER)).await?;
+        *is_unproven = true;
         remember_servers(&servers)?;
         // After a failure the turn is kept until it expires, so that the other controllers go on serving.
         await_api_server(watch).await?;
+        *is_unproven = false;
         etcd.unlock(turn).await?;
+    }
+    if *is_unproven {
+        await_api_server(watch).await?;
+        *is_unproven = false;
     }
     Ok(())
 }

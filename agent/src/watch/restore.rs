@@ -57,6 +57,10 @@ async fn member(watch: &Watch) -> Result<()> {
 async fn follow(watch: &Watch, staged_at: &Cell<Option<Instant>>, wake: &Notify) -> Result<()> {
     let member = Member::new(&watch.instance, &watch.spec, &watch.polled);
     loop {
+        // It may be from before a reboot.
+        if staged_at.get().is_none() && Path::new(snapshot::STAGE).exists() {
+            staged_at.set(Some(Instant::now()));
+        }
         let is_restoring = member.heed_restore().await?;
         if staged_at.get().is_some_and(|at| at.elapsed() > ALERT_FOR) && is_restoring == Some(false) {
             staged_at.set(None);

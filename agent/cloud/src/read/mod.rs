@@ -76,6 +76,8 @@ impl fmt::Display for Include {
         let url = self.url.split(['?', '#']).next().unwrap_or_default();
         match (url.split_once("://"), url.rsplit_once('@')) {
             (Some((scheme, _)), Some((_, rest))) => write!(f, "{scheme}://{rest}"),
+            // The cut may have been inside a password.
+            (Some((scheme, _)), None) if self.url.contains('@') => write!(f, "{scheme}://…"),
             _ => f.write_str(url),
         }
     }

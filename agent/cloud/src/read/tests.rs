@@ -405,6 +405,13 @@ fn no_notice_shows_a_value() {
     }
 }
 
+#[test]
+fn an_include_is_named_without_its_password_or_query() {
+    let named = |url: &str| Include { url: url.into(), once: false, place: Place::of("user-data") }.to_string();
+    assert_eq!(named("https://ana:hunter2@host/file?signature=x"), "https://host/file");
+    assert_eq!(named("https://ana:hunter2#x@host/file"), "https://…");
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, cases: 500, ..Default::default() })]
 

@@ -1,4 +1,4 @@
-//! The choices that guard data, each a pure function of what a step has observed.
+//! The agent's choices, each a pure function of what it has observed.
 
 pub mod array;
 pub mod caller;

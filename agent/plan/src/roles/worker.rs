@@ -1,4 +1,4 @@
-//! A worker: no CA key and no EC2 call. Unless it joins by token, it has no secret either.
+//! A worker: no CA key, and no EC2 call unless it has a berth. Unless it joins by token, it has no secret either.
 
 use berth_shared::{
     sealed::BOOTSTRAP_TOKEN,

@@ -2,6 +2,7 @@
 
 use std::{fs::File, path::Path, time::Duration};
 
+use backon::Retryable;
 use berth_cloud::{
     modules::packages::{Manager, Packages, apt_knows, snap_install},
     op::{Op, Program},
@@ -13,7 +14,7 @@ use nix::{
 
 use super::Live;
 use crate::{
-    cloud::{execute::together, host::Host},
+    cloud::{execute::together, fetch, host::Host},
     host::files,
     problem::{Context, Problem, Result, retry_for},
 };
@@ -106,13 +107,7 @@ pub async fn fetch_key(host: &Host, id: &str, server: &str, path: &str) -> Resul
     let home = tempfile::tempdir()?;
     let in_home = |words: &[&str]| Program::new(words.iter().copied()).env("GNUPGHOME", home.path().to_string_lossy());
     let receive = in_home(&["gpg", "--batch", "--no-tty", "--keyserver", server, "--recv-keys", "--", id]);
-    let mut received = host.read(&receive).await;
-    for _ in 0..2 {
-        if received.is_err() {
-            tokio::time::sleep(Duration::from_secs(1)).await;
-            received = host.read(&receive).await;
-        }
-    }
+    let received = (|| host.read(&receive)).retry(fetch::evenly(3, Duration::from_secs(1))).await;
     let exported = host.capture(&in_home(&["gpg", "--batch", "--export", "--", id])).await;
     // Its daemons also end when their home goes.
     let _ = host.capture(&in_home(&["gpgconf", "--kill", "all"])).await;
