@@ -19,7 +19,7 @@ pub const AT_ONCE: usize = 4;
 #[derive(Clone, Default, clap::Args)]
 pub struct Downloads {
     /// Download from <URL>/<upstream host>/<path> instead of from upstream
-    #[arg(long, env = "BERTH_DOWNLOAD_BASE", value_name = "URL", value_parser = http_url)]
+    #[arg(long, env = "BERTH_DOWNLOAD_BASE", hide_env_values = true, value_name = "URL", value_parser = http_url)]
     download_base: Option<Url>,
 }
 

@@ -52,6 +52,15 @@ fn locked(sandbox: &Sandbox) -> Lock {
 }
 
 #[test]
+fn help_does_not_show_a_mirrors_password() {
+    let sandbox = Sandbox::empty();
+    let mut command = sandbox.command("lock --help");
+    let help = command.env("BERTH_DOWNLOAD_BASE", "http://ana:hunter2@127.0.0.1").output().unwrap().stdout;
+    let help = String::from_utf8(help).unwrap();
+    assert!(help.contains("BERTH_DOWNLOAD_BASE") && !help.contains("hunter2"), "{help}");
+}
+
+#[test]
 fn a_missing_download_is_pinned_by_its_upstream_url_and_the_rest_is_kept() {
     let (sandbox, mut expected, url) = lacking_a_download();
     sandbox.run(&format!("lock --download-base {}", mirror(vec![cut_short, its_path]))).says(0, "wrote");

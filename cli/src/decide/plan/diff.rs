@@ -82,7 +82,10 @@ fn walk(value: &Json, path: &str, is_secret: bool, lines: &mut Vec<Line>) {
             }
         }
         Json::Array(items) => {
+            let mut previous = "";
             for item in items {
+                let text = item.as_str().unwrap_or_default();
+                let is_secret = is_secret | mask::follows_secret_flag(std::mem::replace(&mut previous, text), text);
                 walk(item, &format!("{path}[{}]", label(item).unwrap_or_default()), is_secret, lines);
             }
         }
@@ -134,7 +137,7 @@ mod tests {
         let objects = json!([
             { "kind": "Secret", "metadata": { "name": "a" }, "stringData": { "config.file": "hunter2" } },
             { "env": [{ "name": "DB_PASSWORD", "value": "hunter2" }, { "name": "LEVEL", "value": "debug" }] },
-            { "MasterUserPassword": "hunter2", "args": ["--token=hunter2"] },
+            { "MasterUserPassword": "hunter2", "args": ["--token=hunter2", "--password", "hunter2"] },
         ]);
         let shown = lines("manifest", Vec::new(), flatten(&objects)).join("\n");
         assert!(!shown.contains("hunter2") && shown.contains("env[LEVEL].value: debug"), "{shown}");

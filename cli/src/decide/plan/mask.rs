@@ -32,8 +32,9 @@ pub fn is_secret_name(name: &str) -> bool {
 
 /// Hides values with a secret's name or one of `also`, what is indented under them, and private keys.
 pub fn text(text: &str, also: &[&str]) -> Vec<Line> {
-    let (mut in_key, mut block, mut was_named) = (false, None, false);
-    let masked = |real: &str| {
+    let (mut in_key, mut block, mut was_named, mut previous) = (false, None, false, "");
+    let masked = |real| {
+        let is_flags_value = follows_secret_flag(std::mem::replace(&mut previous, real), real);
         let content = real.trim_start();
         let indent = real.len() - content.len();
         // YAML lets a list's items stand as far out as its key.
@@ -44,7 +45,7 @@ pub fn text(text: &str, also: &[&str]) -> Vec<Line> {
         was_named = is_named;
         let is_edge = |edge: &str| real.contains(edge) && real.contains("PRIVATE KEY");
         in_key |= is_edge("-----BEGIN");
-        let shown = match block.is_some() || in_key {
+        let shown = match block.is_some() || in_key || is_flags_value {
             true => format!("{}{HIDDEN}", &real[..indent]),
             false => {
                 let secret = secret_start(real, &also);
@@ -62,8 +63,20 @@ pub fn text(text: &str, also: &[&str]) -> Vec<Line> {
 
 /// As in a pod's `name: DB_PASSWORD`, whose `value` is on the same line or the next.
 fn names_a_secret(line: &str) -> bool {
-    let words: Vec<_> = line.split(is_between_words).filter(|word| !word.is_empty()).collect();
+    let words: Vec<_> = words(line).collect();
     words.windows(2).any(|pair| pair[0] == "name" && is_secret_name(pair[1]))
+}
+
+/// As in `--password`, whose value is the next line or the next item of a list.
+pub fn follows_secret_flag(previous: &str, this: &str) -> bool {
+    let is_flag = |word: &str| word.starts_with("--");
+    let last = previous.trim_end_matches([' ', '\\', '"', '\'', ',']).rsplit(is_between_words).next();
+    last.is_some_and(|last| is_flag(last) && is_secret_name(last))
+        && !words(this).find(|word| *word != "-").is_some_and(is_flag)
+}
+
+fn words(line: &str) -> impl Iterator<Item = &str> {
+    line.split(is_between_words).filter(|word| !word.is_empty())
 }
 
 fn is_between_words(c: char) -> bool {
@@ -87,12 +100,12 @@ fn line(real: &str, secret: Option<usize>) -> String {
     }
 }
 
-/// Where a secret begins: after `name=`, `name:` or `--name `. The rest of the line goes with it.
+/// Where a secret begins: after `name=`, `name:`, `--name ` or `--name,`. The rest of the line goes with it.
 fn secret_start(line: &str, also: &[&str]) -> Option<usize> {
-    line.match_indices(['=', ':', ' ']).find_map(|(at, separator)| {
+    line.match_indices(['=', ':', ' ', ',']).find_map(|(at, separator)| {
         let before = line[..at].trim_end_matches([' ', '"', '\'']);
         let name = before.rsplit(is_between_words).next()?;
-        let is_named = separator != " " || name.starts_with("--");
+        let is_named = matches!(separator, "=" | ":") || name.starts_with("--");
         ((is_named && (is_secret_name(name) || also.contains(&name))) || name == "Bearer").then_some(at + 1)
     })
 }
@@ -113,6 +126,9 @@ mod tests {
             "  \"clientSecret\": \"hunter2\",",
             "api_token = hunter2",
             "ExecStart=/bin/x --password hunter2",
+            "ExecStart=/bin/x --password \\\n  hunter2",
+            "args:\n- --password\n- hunter2",
+            "args: [\"--password\",\"hunter2\"]",
             "curl -H 'X-Thing: Bearer hunter2'",
             "HTTPS_PROXY=http://ana:hunter2@proxy:3128",
             "a\n-----BEGIN EC PRIVATE KEY-----\nhunter2\n-----END EC PRIVATE KEY-----",
@@ -131,6 +147,7 @@ mod tests {
     fn what_is_around_a_secret_stays() {
         let unit = "ExecStart=/bin/x \\\n    --token-auth-file=/etc/tokens.csv \\\n    --v=2 https://a/b@c";
         assert_eq!(shown(unit), unit);
+        assert_eq!(shown("- --enable-token-auth\n- --v=2"), "- --enable-token-auth\n- --v=2");
         assert_eq!(shown("- content: x\n  path: /a\nb: 1"), "- content: (hidden)\n  path: /a\nb: 1");
         assert_eq!(shown("-----BEGIN PRIVATE KEY-----\n-----END PRIVATE KEY-----\né"), "(hidden)\n(hidden)\né");
         assert_eq!(shown("p=http://a:b@c/d \u{1b}[2J"), "p=http://(hidden)@c/d \u{fffd}[2J");
