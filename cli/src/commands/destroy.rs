@@ -71,6 +71,9 @@ async fn destroy(aws: &Aws, lease: Option<&Lease>, cluster: &Cluster, cluster_id
     let waves = deletion_waves(&ours.iter().map(|(kind, _)| (*kind).clone()).collect::<Vec<_>>());
     let names: Vec<_> = waves.iter().flatten().map(|kind| &deployed.stacks[kind].name).collect();
     let base = deployed.stacks.get(&StackKind::Base);
+    // No later cluster can use the volumes that are kept, but it can restore a snapshot.
+    let needs_snapshot =
+        !args.delete_data && ours.iter().any(|(kind, stack)| is_member(kind) && stack.status.was_created());
 
     if !(names.is_empty() && doomed.is_empty()) {
         names.iter().for_each(|name| say(format_args!("delete {name}")));
@@ -79,14 +82,15 @@ async fn destroy(aws: &Aws, lease: Option<&Lease>, cluster: &Cluster, cluster_id
             .iter()
             .for_each(|(_, stack)| say(format_args!("keep {}: it does not have this cluster's id", stack.name)));
         name_data("keep", &kept, base);
+        if needs_snapshot && lease.is_none() {
+            say("warning: the cluster's bucket was not found, so etcd gets no last snapshot. Check s3URI");
+        }
         if !args.yes {
             let data = if doomed.is_empty() { "" } else { " It DELETES THE DATA on those volumes for good." };
             confirm(&format!("This stops every node, and releases the cluster's addresses.{data}"), cluster.name())?;
         }
     }
-    // No later cluster can use the volumes that are kept, but it can restore this.
-    let has_etcd = ours.iter().any(|(kind, stack)| is_member(kind) && stack.status.was_created());
-    if let Some(Lease { store, .. }) = lease.filter(|_| has_etcd && !args.delete_data) {
+    if let Some(Lease { store, .. }) = lease.filter(|_| needs_snapshot) {
         store.try_snapshot("before destroying the cluster".into()).await;
     }
     for (kind, stack) in &ours {

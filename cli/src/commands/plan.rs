@@ -1,7 +1,7 @@
 //! `berth plan`: what `berth apply` would do, and why.
 
 use anyhow::Result;
-use berth_model::{Credentials, Lock, Stack, StackKind};
+use berth_model::{Credentials, Lock, StackKind};
 use serde_json::json;
 use time::OffsetDateTime;
 
@@ -10,9 +10,8 @@ use crate::{
     decide::{
         ownership::Claim,
         plan::entry::{self, Entry},
-        stack_state,
     },
-    deploy::{Options, Site, Target, checks::Findings, lease, plan::Plan, reasons, target::groups_named},
+    deploy::{Options, Site, Target, checks::Findings, lease, plan::preview, reasons, target::groups_named},
     deployed::Deployed,
     doctor,
     error::{CHANGES, Exit, Problem},
@@ -107,7 +106,7 @@ impl Opened {
         stacks.retain(|stack| stack.kind != StackKind::Base);
         let base = cluster.base_stack(self.lock.as_ref().map_or("new", |lock| &lock.cluster_id));
         let stacks: Vec<_> = base.iter().chain(&stacks).collect();
-        survey(&Site::new(&self.aws, None), Findings::default(), &stacks, &self.deployed).await
+        preview(&Site::new(&self.aws, None), Findings::default(), &stacks, &self.deployed).await
     }
 
     async fn plan(self, options: &Options) -> Result<Vec<Entry>> {
@@ -127,18 +126,6 @@ impl Opened {
         let rendered = target.render()?;
         let stacks = options.select(&rendered);
         let findings = Findings { bundles: reasons::bundles(&rendered), ..target.examine(&stacks, options).await? };
-        survey(&target.site(), findings, &stacks, &target.deployed).await
+        preview(&target.site(), findings, &stacks, &target.deployed).await
     }
-}
-
-async fn survey(site: &Site<'_>, findings: Findings, stacks: &[&Stack], deployed: &Deployed) -> Result<Vec<Entry>> {
-    for stack in stacks {
-        stack_state::next(deployed.stacks.get(&stack.kind))?;
-    }
-    let mut plan = Plan::new(site, false);
-    plan.findings = findings;
-    let entries =
-        plan.survey(stacks, deployed).await.and_then(|entries| Ok(plan.guard(stacks, deployed).map(|()| entries)?));
-    plan.discard().await;
-    entries
 }

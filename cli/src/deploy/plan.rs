@@ -15,6 +15,7 @@ use crate::{
             entry::{self, Entry, Flag, Verb},
         },
         rollout::is_member,
+        stack_state,
     },
     deployed::{Deployed, reports},
     error::Problem,
@@ -77,7 +78,7 @@ impl<'a> Plan<'a> {
     }
 
     /// An entry for each of `stacks`, and the first time also those among the findings.
-    pub async fn survey(&mut self, stacks: &[&Stack], deployed: &Deployed) -> Result<Vec<Entry>> {
+    async fn survey(&mut self, stacks: &[&Stack], deployed: &Deployed) -> Result<Vec<Entry>> {
         let plans = stream::iter(stacks).map(|stack| plan(self.site, stack, deployed, &self.findings));
         let plans: Vec<_> = plans.buffered(AT_ONCE).collect().await;
         // Every change set is recorded before any error is returned, so that none is left behind.
@@ -101,7 +102,7 @@ impl<'a> Plan<'a> {
     }
 
     /// Refuses what the change sets of `stacks` must not do.
-    pub fn guard(&self, stacks: &[&Stack], deployed: &Deployed) -> Result<(), Problem> {
+    fn guard(&self, stacks: &[&Stack], deployed: &Deployed) -> Result<(), Problem> {
         let etcd_inputs = deployed.created(&StackKind::Berths).map(|berths| {
             let members = deployed.groups().filter(|(kind, _)| is_member(kind)).map(|(_, stack)| stack);
             members.chain([berths]).flat_map(|stack| stack.parameters.values().map(String::as_str)).collect::<Vec<_>>()
@@ -137,6 +138,24 @@ impl<'a> Plan<'a> {
             change_set::discard(self.site, &change_set).await;
         }
     }
+}
+
+/// What converging `stacks` would do, or why it would be refused. It leaves no change set behind.
+pub async fn preview(
+    site: &Site<'_>,
+    findings: Findings,
+    stacks: &[&Stack],
+    deployed: &Deployed,
+) -> Result<Vec<Entry>> {
+    for stack in stacks {
+        stack_state::next(deployed.stacks.get(&stack.kind))?;
+    }
+    let mut plan = Plan::new(site, false);
+    plan.findings = findings;
+    let entries =
+        plan.survey(stacks, deployed).await.and_then(|entries| Ok(plan.guard(stacks, deployed).map(|()| entries)?));
+    plan.discard().await;
+    entries
 }
 
 async fn plan(site: &Site<'_>, stack: &Stack, deployed: &Deployed, findings: &Findings) -> Result<Planned> {

@@ -70,15 +70,21 @@ impl Cluster {
     }
 }
 
-/// Only for versions that have been overwritten or deleted, and only where that happens all the time.
+/// For versions that have been overwritten or deleted, where that happens all the time, and for answers that came
+/// too late to be read.
 fn expiry_rules(layout: &Layout) -> Json {
     let rule = |(id, prefix, days): (&str, String, u32)| {
+        let (current, when) = if id == "answers" {
+            ("ExpirationInDays", json!(days))
+        } else {
+            ("ExpiredObjectDeleteMarker", json!(true))
+        };
         json!({
             "Id": id,
             "Status": "Enabled",
             "Prefix": prefix,
             "NoncurrentVersionExpiration": { "NoncurrentDays": days },
-            "ExpiredObjectDeleteMarker": true,
+            current: when,
         })
     };
     let busy = [

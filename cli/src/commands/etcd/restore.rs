@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     decide::etcd::restore::{self, BEFORE_RESTORING, Renewals},
-    deploy::{Options, Target},
+    deploy::{Options, Target, versions},
     deployed::Store,
     error::Problem,
     local::{download::Downloads, folder::FolderArgs},
@@ -64,7 +64,7 @@ pub async fn run(args: &Args) -> Result<()> {
 fn resume(args: &Args, record: &Record, begun: &Snapshot) -> Result<(), Problem> {
     let is_named = |name: &String| begun.name == *name || (begun.is_imported() && begun.name.ends_with(name));
     let is_placed = |(name, subnet): &(String, _)| record.places.get(name).is_some_and(|it| it.subnet == *subnet);
-    let is_same_source = args.from.is_none() || begun.is_imported();
+    let is_same_source = args.from.iter().all(|uri| restore::is_imported_from(begun, uri));
     if !(args.snapshot.iter().all(is_named) && args.moves.iter().all(is_placed) && is_same_source) {
         return Err(Problem::failed(format!("refused: another restore, of {}, is not finished", begun.name))
             .remedy("finish it with berth etcd restore alone, or pass --start-over"));
@@ -89,12 +89,13 @@ async fn begin(args: &Args, target: &Target, before: &Record) -> Result<()> {
 
     let found = target.conditions(record).await?;
     let renewals = restore::renewals(record, &found, &args.moves.iter().cloned().collect())?;
-    found.values().flat_map(|it| &it.etcd_version).try_for_each(|runs| restore::check_version(snapshot, runs))?;
+    let stated = versions::stated(&target.aws, target.cluster(), &target.deployed).await?;
+    restore::check_versions(snapshot, &found, &stated)?;
     target.check_renewals(&renewals).await?;
     // In the middle of a resize, the file and the record differ until this restore has settled them.
     if !renewals.is_empty() && record == before {
         let only = vec![StackKind::Network, StackKind::Berths];
-        target.check_new_berths(&Options { only, is_restore: true, ..Options::default() }).await?;
+        target.check_new_berths(renewals.keys(), &Options { only, is_restore: true, ..Options::default() }).await?;
     }
     announce(record, snapshot, &renewals);
     if !args.yes {

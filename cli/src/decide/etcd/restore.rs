@@ -9,7 +9,10 @@ use berth_shared::{
 };
 
 use super::resize;
-use crate::error::Problem;
+use crate::{
+    decide::{rollout::is_member, skew::Versions},
+    error::Problem,
+};
 
 /// Members that get a new volume, and the subnet if they move.
 pub type Renewals = BTreeMap<String, Option<String>>;
@@ -66,8 +69,25 @@ pub fn renewals(record: &Record, found: &BTreeMap<&str, Condition>, moves: &Rene
     Ok(names.filter(|name| !has_volume(name)).map(|name| (name.clone(), None)).chain(moves.clone()).collect())
 }
 
+/// A member whose etcd does not answer runs what its stack states.
+pub fn check_versions(
+    snapshot: &Snapshot,
+    found: &BTreeMap<&str, Condition>,
+    stated: &Versions,
+) -> Result<(), Problem> {
+    stated.iter().filter(|(kind, _)| is_member(kind)).try_for_each(|(kind, version)| {
+        let answered = found.get(kind.suffix().as_str()).and_then(|it| it.etcd_version.clone());
+        check_version(snapshot, &answered.unwrap_or_else(|| version.to_string()))
+    })
+}
+
+/// `uri` is a cluster's place, which ends in its id.
+pub fn is_imported_from(snapshot: &Snapshot, uri: &str) -> bool {
+    snapshot.is_imported() && uri.trim_end_matches('/').ends_with(&format!("/{}", snapshot.cluster_id))
+}
+
 /// etcd reads the data of its own minor version and of the one before.
-pub fn check_version(snapshot: &Snapshot, running: &str) -> Result<(), Problem> {
+fn check_version(snapshot: &Snapshot, running: &str) -> Result<(), Problem> {
     match Version::parse(&snapshot.etcd_version).zip(Version::parse(running)) {
         Some((taken, runs)) if taken.0 != runs.0 || !(taken.1..=taken.1 + 1).contains(&runs.1) => {
             let cause = format!("refused: etcd {taken} took this snapshot, and the cluster runs etcd {runs}");
@@ -181,5 +201,21 @@ mod tests {
     fn an_older_etcd_is_never_given_a_newer_ones_data() {
         let allowed = ["3.5.21", "3.6.0", "3.7.2", "3.8.0"].map(|runs| check_version(&snapshot(1, 1), runs).is_ok());
         assert_eq!(allowed, [false, true, true, false]);
+    }
+
+    #[test]
+    fn a_member_that_is_down_counts_with_the_version_of_its_stack() {
+        let stated = Versions::from([(berth_model::StackKind::Etcd(0), Version::parse("3.5.21").unwrap())]);
+        let answer = Condition { etcd_version: Some("3.6.0".into()), ..Condition::default() };
+        assert!(check_versions(&snapshot(1, 1), &BTreeMap::new(), &stated).is_err());
+        assert!(check_versions(&snapshot(1, 1), &BTreeMap::from([("etcd-0", answer)]), &stated).is_ok());
+    }
+
+    #[test]
+    fn an_imported_snapshot_is_from_one_cluster() {
+        let own = snapshot(1, 1);
+        let source = format!("s3://bucket/old/{}/", own.cluster_id);
+        assert!(is_imported_from(&own.imported(), &source));
+        assert!(!is_imported_from(&own.imported(), "s3://bucket/old/another") && !is_imported_from(&own, &source));
     }
 }

@@ -2,26 +2,32 @@
 //! `berth render`.
 
 use anyhow::Result;
-use berth_model::Lock;
+use berth_model::{Lock, member_stem};
 
 use super::Etcd;
 use crate::{
-    decide::stack_state,
-    deploy::{Options, Site, Target},
+    decide::plan::entry::Entry,
+    deploy::{Options, Site, Target, plan::preview},
     local::files,
     terminal::say,
 };
 
 impl Target {
-    /// Whatever would refuse new berths, while the old members are still there.
-    pub async fn check_new_berths(&self, options: &Options) -> Result<()> {
+    /// Whatever would refuse new berths, while the old members are still there. Their stacks also take the
+    /// file's other changes, which are shown.
+    pub async fn check_new_berths(&self, leaving: impl Iterator<Item = &String>, options: &Options) -> Result<()> {
         let rendered = self.render()?;
         let mut foundations = options.select(&rendered);
         foundations.retain(|stack| stack.kind.role().is_none());
-        for stack in &foundations {
-            stack_state::next(self.deployed.stacks.get(&stack.kind))?;
+        let mut findings = self.examine(&foundations, options).await?;
+        findings.freed.extend(leaving.map(|name| member_stem(name)));
+        let mut entries = preview(&self.site(), findings, &foundations, &self.deployed).await?;
+        entries.retain(Entry::is_change);
+        if !entries.is_empty() {
+            say("these changes in the file have not been applied, and come with the new volumes:");
+            entries.iter().for_each(say);
         }
-        self.examine(&foundations, options).await.map(drop)
+        Ok(())
     }
 
     /// The old stacks go first: one with a lost volume may well be stuck, which converging would refuse.

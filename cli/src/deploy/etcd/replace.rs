@@ -32,7 +32,7 @@ impl Target {
             return Err(problem.remedy(format!("set etcd.count back to {} for this", before.members.len())).into());
         }
         if !is_resizing {
-            self.check_new_berths(&options).await?;
+            self.check_new_berths(names.iter(), &options).await?;
         }
 
         self.remove_members(&before, names, subnet, &options).await?;

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use berth_shared::{
     bucket::Layout,
     snapshot::{Condition, Examine, Inspector, Snapshot, Take},
@@ -117,7 +117,12 @@ impl Store {
         let (task, copy) = (Task::start("snapshot", "copying it to this cluster's bucket"), snapshot.imported());
         for (index, part) in snapshot.contents.parts.iter().enumerate() {
             let mut file = tempfile::NamedTempFile::new().context("cannot make a temporary file")?;
-            source.bucket.download(&source.layout.snapshot_part(&snapshot.name, index), &mut file).await?;
+            let key = source.layout.snapshot_part(&snapshot.name, index);
+            ensure!(
+                source.bucket.download(&key, &mut file).await?,
+                "{} has been deleted meanwhile",
+                source.bucket.uri(&key)
+            );
             self.bucket.upload(&self.layout.snapshot_part(&copy.name, index), file.path(), &part.digest).await?;
         }
         self.bucket.store(&self.layout.snapshot(&copy.name), &copy.to_json()).await?;

@@ -74,7 +74,14 @@ pub fn resize() -> Result<Outcome> {
 }
 
 pub fn replace() -> Result<Outcome> {
-    let cluster = cluster_in_three_zones("etcd-replace", &["controller.subnets=[{name: a}]"])?;
+    let mut cluster =
+        cluster_in_three_zones("etcd-replace", &["controller.subnets=[{name: a}]", "etcd.dataVolume.size=2"])?;
+    step("what would refuse the new member does so while the old one is still there");
+    cluster.set("etcd.dataVolume.size=1");
+    refused(&cluster, &["1"], 1, "a volume cannot shrink")?;
+    members_are(&cluster, &["etcd-0", "etcd-1", "etcd-2"])?;
+    cluster.set("etcd.dataVolume.size=2");
+
     let (lab, writer) = (&cluster.lab, Writer::start(&cluster)?);
     let first_lock = fs::read(cluster.folder().join("berth.lock"))?;
     refused(&cluster, &["3"], 2, "it has etcd-0, etcd-1, etcd-2")?;

@@ -18,7 +18,7 @@ use crate::{
 const MEMBERS: [&str; 3] = ["etcd-0", "etcd-1", "etcd-2"];
 
 pub fn same_cluster() -> Result<Outcome> {
-    let cluster =
+    let mut cluster =
         Cluster::baked("etcd-restore", &repository("tests/scenarios/fixtures/zones.yaml"), lab::Options::default())?;
     cluster.create()?;
     let writer = Writer::start(&cluster)?;
@@ -48,6 +48,10 @@ pub fn same_cluster() -> Result<Outcome> {
     let changed = cluster.apply()?;
     ensure!(changed.is_empty(), "after the restore, apply changed {changed:?}");
     cluster.print(&["etcd", "snapshots"])?;
+
+    step("a change that would come with a new volume is shown before the question");
+    cluster.set("etcd.dataVolume.size=2");
+    berth(&cluster, &["etcd", "restore", "--move=2=b"], 2, "grows from 1 to 2 GiB")?;
     Ok(Outcome::Passed)
 }
 
