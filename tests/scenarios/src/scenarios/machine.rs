@@ -80,7 +80,9 @@ pub fn stock() -> Result<Outcome> {
         reboot(&cluster, &member, true)?;
         fetched_and_well(&member)?;
         the_address_is_for_good(&cluster, &member)?;
-        let stored = cluster.etcdctl(&member, "get /registry/configmaps/default/acknowledged")?;
+        // The API server's return keeps an emulated member busy for longer than etcdctl waits by default.
+        let stored = cluster
+            .etcdctl(&member, "--dial-timeout 2m --command-timeout 2m get /registry/configmaps/default/acknowledged")?;
         ensure!(stored.contains("still here"), "etcd has lost a write that it acknowledged");
         checks::object_is_there(&cluster, "acknowledged")
     })

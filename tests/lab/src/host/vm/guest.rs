@@ -25,8 +25,10 @@ const POLL: Duration = Duration::from_millis(300);
 pub fn run(home: &Path, command: &[String]) -> Result<i32> {
     let arguments = [&["HOME=/root".into()], command].concat();
     let started = call(home, "guest-exec", json!({ "path": "env", "arg": arguments, "capture-output": true }))?;
+    let since = Instant::now();
     loop {
-        sleep(POLL);
+        // Each look takes time from the emulated machine, so a long command gets fewer.
+        sleep(POLL + since.elapsed() / 20);
         let status = call(home, "guest-exec-status", json!({ "pid": started["pid"] }))?;
         if status["exited"] == true {
             io::stdout().write_all(&BASE64_STANDARD.decode(status["out-data"].text())?)?;
