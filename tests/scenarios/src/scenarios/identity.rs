@@ -128,7 +128,7 @@ fn all_others_are_refused(cluster: &Cluster, id: &str, worker: &str) -> Result<(
         must_fail(&mut kubectl, "Unauthorized")?;
         show(&eventually("the controller has said why", || {
             let journal = cluster.lab.shell(&controller, "journalctl -u berth-identity -o cat")?;
-            ensure!(!journal.contains("X-Amz-"), "a token is in the journal");
+            ensure!(!journal.contains("X-Amz-") && !journal.contains("k8s-aws-v1.aHR0"), "a token is in the journal");
             Ok(journal.lines().find(|line| line.contains(reason)).context(journal.clone())?.to_owned())
         })?);
     }

@@ -2,7 +2,7 @@
 
 use std::{fs, process::Command};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use serde_json::Value;
 
 use super::Outcome;
@@ -179,8 +179,7 @@ fn the_address_is_for_good(cluster: &Cluster, holder: &str) -> Result<()> {
 // NET-2. The router drops a reply that leaves by the wrong interface. Returns the host key.
 fn both_addresses_take_a_login(cluster: &Cluster, worker: &str, key: &str) -> Result<String> {
     step("log in with the key pair, at the address from DHCP and at the berth's");
-    let instances = cluster.lab.list("instances")?;
-    let own = text(&instances.iter().find(|instance| instance["id"] == worker).context("it is gone")?["privateIp"]);
+    let own = text(&cluster.lab.describe(worker)?["privateIp"]);
     cluster.lab.says(
         worker,
         "ip -4 -o address show dynamic | awk '{print $2, $4}' | cut -d/ -f1",

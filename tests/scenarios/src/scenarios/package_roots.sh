@@ -27,7 +27,7 @@ state() (
 
 is_taken_over() {
     [[ $(readlink "$root/usr/bin/cloud-init") == /usr/bin/berth-agent ]]
-    inside grep -q berth-agent /usr/local/lib/systemd/system/cloud-final.service /etc/eks/bootstrap.sh
+    inside grep -q berth-agent /usr/local/lib/systemd/system/cloud-final.service
     [[ ! -L $root/etc/systemd/system/cloud-final.service ]]
 }
 
@@ -36,6 +36,7 @@ before=$(state)
 for version in 1 2; do
     inside dpkg --install "/mnt/berth-agent_${version}_amd64.deb"
     is_taken_over
+    inside grep -q berth-agent /etc/eks/bootstrap.sh
 done
 inside dpkg --remove berth-agent
 diff <(echo "$before") <(state)
@@ -79,6 +80,7 @@ before=$(state)
 for version in 1 2; do
     rpm_ --upgrade "$packages/berth-agent-$version-1.x86_64.rpm"
     is_taken_over
+    inside grep -q berth-agent /etc/eks/bootstrap.sh
 done
 rpm_ --erase berth-agent
 diff <(echo "$before") <(state)

@@ -5,7 +5,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use super::Outcome;
+use super::{Outcome, operators::ends};
 use crate::{
     checks,
     cluster::Cluster,
@@ -44,7 +44,8 @@ pub fn same_cluster() -> Result<Outcome> {
     members_agree_above(&cluster, highest)?;
     writer.finish_restored(&cluster, before..after)?;
     secret_reads_back(&cluster)?;
-    checks::nodes_are_ready(&cluster)?;
+    // The snapshot's Node is Ready whatever its kubelet does.
+    checks::a_pod_runs(&cluster, "restored", &cluster.lab.instance("controllers")?)?;
     let changed = cluster.apply()?;
     ensure!(changed.is_empty(), "after the restore, apply changed {changed:?}");
     cluster.print(&["etcd", "snapshots"])?;
@@ -231,11 +232,7 @@ fn take(cluster: &Cluster) -> Result<String> {
 }
 
 fn berth(cluster: &Cluster, arguments: &[&str], exit_code: i32, saying: &str) -> Result<()> {
-    step(format!("berth {}", arguments.join(" ")));
-    let (code, _, told) = cluster.berth(arguments).watch()?;
-    ensure!(code == Some(exit_code), "it exited with {code:?}, not {exit_code}");
-    ensure!(told.contains(saying), "it did not say {saying:?}");
-    Ok(())
+    ends(&mut cluster.berth(arguments), exit_code, &[saying]).map(drop)
 }
 
 fn header(cluster: &Cluster, member: &str) -> Result<Value> {
