@@ -1,6 +1,9 @@
 //! What a module may know besides the config: the distribution, the instance, and the user-data's scripts.
 
-use crate::{instance_data::InstanceData, read::Script};
+use crate::{
+    instance_data::{InstanceData, os_release_field},
+    read::Script,
+};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Family {
@@ -48,10 +51,7 @@ impl Distro {
 
     /// A derivative counts as the first distribution in its `ID_LIKE` that is known.
     pub fn from_os_release(text: &str) -> Option<Self> {
-        let field = |key: &str| {
-            let value = text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix('='));
-            value.unwrap_or_default().trim().trim_matches(['"', '\''])
-        };
+        let field = |key| os_release_field(text, key);
         let known = [field("ID")].into_iter().chain(field("ID_LIKE").split_whitespace()).find_map(Self::named)?;
         Some(Self { version: field("VERSION_ID").into(), release: field("VERSION_CODENAME").into(), ..known })
     }

@@ -28,12 +28,14 @@ pub struct System {
     pub nodename: String,
 }
 
+pub(crate) fn os_release_field<'t>(text: &'t str, key: &str) -> &'t str {
+    let value = text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix('='));
+    value.unwrap_or_default().trim().trim_matches(['"', '\''])
+}
+
 impl System {
     pub fn from_os_release(text: &str) -> Self {
-        let field = |name: &str| {
-            let value = text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix('='));
-            value.unwrap_or_default().trim().trim_matches(['"', '\'']).to_owned()
-        };
+        let field = |key| os_release_field(text, key).to_owned();
         let distro = field("ID");
         Self {
             distro: if distro == "rhel" { "redhat".into() } else { distro },

@@ -28,7 +28,8 @@ use aws_types::sdk_config::Builder;
 use self::imds::Imds;
 use crate::problem::{Patience, Problem};
 
-/// A client is made for each call. No connection is kept, so none is left dead by an Elastic IP.
+/// A client is made for each call. Only [`s3::Bucket::staying_connected`] keeps a connection, since an Elastic IP
+/// would leave one dead.
 #[derive(Clone)]
 pub struct Aws(pub SdkConfig);
 

@@ -65,7 +65,7 @@ fn keys_file(user: &str, account: &Account) -> Result<String> {
     Ok(sshd::keys_file(&read_text(sshd::CONFIG)?.unwrap_or_default(), user, &account.home.to_string_lossy()))
 }
 
-/// For use outside a stage, and beside a live cloud-init too. Returns the user's name.
+/// For use outside a stage, and beside a live cloud-init too. Returns what to note.
 pub fn authorize_default_user(keys: &[String]) -> Result<String> {
     let root = Path::new("/");
     let (image, instance) = (source::image_config(root)?, InstanceData::default());
@@ -73,9 +73,12 @@ pub fn authorize_default_user(keys: &[String]) -> Result<String> {
     let facts = Facts { distro: source::distro(root)?, instance, container_linux: false, scripts: Vec::new() };
     let user = roster::default_name(&Ledger::default().root(&found.config), &facts).unwrap_or_default();
     let user = user.ok_or_else(|| Problem::fatal("the image has no default user"))?;
+    if passwd::user(&user)?.is_none() {
+        return Ok(format!("degraded: there is no user {user} to take them; add `default` to cloudConfig's `users`"));
+    }
     let host = Host::new(facts, Log::open().into(), Vec::new());
     authorize(&host, &user, keys.to_vec(), None).context(format!("authorizing keys for {user}"))?;
-    Ok(user)
+    Ok(format!("for {user}"))
 }
 
 fn authorize(host: &Host, user: &str, keys: Vec<String>, options: Option<String>) -> Result<()> {

@@ -51,7 +51,6 @@ const PROGRAMS: &[(Use, Level, &str, &str, &str)] = {
         (Kubernetes, Warning, "ipset", "kube-proxy in the mode ipvs", "ipset"),
         (Kubernetes, Warning, "mdadm", "an array of disks", "mdadm"),
         (Kubernetes, Warning, "mkfs.xfs", "a disk with xfs", "xfsprogs"),
-        (Kubernetes, Warning, "mount.nfs4", "EFS", "nfs-common or nfs-utils"),
     ]
 };
 

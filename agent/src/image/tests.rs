@@ -20,7 +20,7 @@ use super::{
 use crate::problem::Result;
 
 const PROGRAMS: &str = "sh berth-agent systemctl journalctl networkctl useradd mount blkid udevadm sfdisk partx \
-    ssh-keygen mkfs.ext4 resize2fs dbus-broker nft iptables ipset mdadm mkfs.xfs mount.nfs4";
+    ssh-keygen mkfs.ext4 resize2fs dbus-broker nft iptables ipset mdadm mkfs.xfs";
 const UNITS: [(&str, &str); 6] = [
     ("berth-boot.service", "ExecStart=berth-agent boot"),
     ("cloud-init.target", "[Unit]"),

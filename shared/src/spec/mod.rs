@@ -32,7 +32,7 @@ pub const ETCD_MOUNT: &str = "/var/lib/etcd";
 /// The device name that a berth's volume is attached under.
 pub const BERTH_DEVICE: &str = "/dev/sdp";
 
-/// The units that the agent writes. A custom unit may add drop-ins to one, but not replace it.
+/// The roles' own units. A custom unit may add drop-ins to one, but not replace it.
 pub const MANAGED_UNITS: [&str; 9] = [
     "berth-kernel.service",
     "berth-identity.service",

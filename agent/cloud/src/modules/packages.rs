@@ -63,8 +63,7 @@ fn plan(config: &Field<'_>, facts: &Facts) -> Result<Vec<Op>> {
         config.get(&format!("apt_{what}")).deprecated(&format!("package_{what}"));
     }
     let either = |keys: [&str; 2]| keys.map(|key| config.get(key).flag(false)).contains(&true);
-    let (amazon_refresh, amazon_upgrade) = amazon(config, &facts.distro)?;
-    let upgrade = either(["package_upgrade", "apt_upgrade"]).then(Vec::new).or(amazon_upgrade);
+    let (amazon_refresh, upgrade) = amazon(config, &facts.distro, either(["package_upgrade", "apt_upgrade"]))?;
     let refresh = either(["package_update", "apt_update"]) || amazon_refresh || upgrade.is_some();
     let reboot = either(["package_reboot_if_required", "apt_reboot_if_required"]);
 
@@ -113,13 +112,13 @@ fn name(entry: &Field<'_>, separator: &str) -> Result<Option<String>> {
 }
 
 /// Whether to refresh, and the options to upgrade with.
-fn amazon(config: &Field<'_>, distro: &Distro) -> Result<(bool, Option<Vec<String>>)> {
+fn amazon(config: &Field<'_>, distro: &Distro, upgrades_all: bool) -> Result<(bool, Option<Vec<String>>)> {
     let keys = ["repo_update", "repo_upgrade", "repo_upgrade_exclude"].map(|key| config.get(key));
     if distro.name != "amazon" {
         for key in keys.iter().filter(|key| key.is_present()) {
             key.warn("has an effect only on Amazon Linux; use package_update or package_upgrade");
         }
-        return Ok((false, None));
+        return Ok((false, upgrades_all.then(Vec::new)));
     }
     let [update, upgrade, exclude] = keys;
     let severities = ["Critical", "Important", "Medium", "Low"];
@@ -133,6 +132,7 @@ fn amazon(config: &Field<'_>, distro: &Distro) -> Result<(bool, Option<Vec<Strin
         (.., Some(last)) => Some(severities[..=last].iter().map(|level| format!("--sec-severity={level}")).collect()),
         _ => return Err(upgrade.error("must be none, security, critical, important, medium, low, bugfix or all")),
     };
+    let options = upgrades_all.then(Vec::new).or(options);
     let excluded = exclude.texts()?.into_iter().map(|pattern| format!("--exclude={pattern}"));
     Ok((update.flag(false), options.map(|options| options.into_iter().chain(excluded).collect())))
 }
@@ -224,6 +224,8 @@ mod tests {
             plan(MODULE, "amazon", yaml).lines()[1],
             "upgrade packages (--sec-severity=Critical --sec-severity=Important --exclude=kernel*)"
         );
+        let all = plan(MODULE, "amazon", &format!("package_upgrade: true\n{yaml}"));
+        assert_eq!(all.lines()[1], "upgrade packages (--exclude=kernel*)");
         assert!(plan(MODULE, "amazon", "repo_upgrade: none").ops.is_empty());
         let elsewhere = plan(MODULE, "centos", yaml);
         assert_eq!((elsewhere.ops.len(), elsewhere.notices.len()), (0, 3));

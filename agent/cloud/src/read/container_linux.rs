@@ -16,12 +16,20 @@ static ADDRESS: LazyLock<Regex> =
 pub fn adapt(config: &mut Value, instance: &InstanceData) -> bool {
     let is_container_linux = config.get("coreos").is_some();
     if is_container_linux {
-        rewrite(config, instance);
+        rewrite(config, instance, Keys::Top);
     }
     is_container_linux
 }
 
-fn rewrite(value: &mut Value, instance: &InstanceData) {
+/// Whose keys a map has. Others may be the user's own names, such as a tag's or a device's, and keep their hyphens.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Keys {
+    Top,
+    ContainerLinux,
+    Others,
+}
+
+fn rewrite(value: &mut Value, instance: &InstanceData, keys: Keys) {
     match &mut value.kind {
         Kind::Plain(text) | Kind::Quoted(text) => {
             let address = |found: &Captures| match &found[1] {
@@ -30,11 +38,16 @@ fn rewrite(value: &mut Value, instance: &InstanceData) {
             };
             *text = ADDRESS.replace_all(text, address).into_owned();
         }
-        Kind::List(items) => items.iter_mut().for_each(|item| rewrite(item, instance)),
+        Kind::List(items) => items.iter_mut().for_each(|item| rewrite(item, instance, keys)),
         Kind::Map(entries) => {
             for (key, mut entry) in std::mem::take(entries) {
-                rewrite(&mut entry, instance);
-                value.insert(&key.replace('-', "_"), entry);
+                let inner = match keys {
+                    Keys::Top if ["coreos", "users"].contains(&key.as_str()) => Keys::ContainerLinux,
+                    Keys::Top => Keys::Others,
+                    same => same,
+                };
+                rewrite(&mut entry, instance, inner);
+                value.insert(&if keys == Keys::Others { key } else { key.replace('-', "_") }, entry);
             }
         }
         Kind::Null | Kind::Binary(_) => {}

@@ -350,6 +350,16 @@ fn container_linux_gets_its_addresses_and_either_spelling_of_keys() {
     assert_eq!(clean(format!("#cloud-config\n{body}")).config.to_json(), config(body).to_json());
 }
 
+#[test]
+fn container_linux_leaves_the_hyphens_in_names_that_the_user_chose() {
+    let found =
+        clean("#cloud-config\ncoreos: {units: [{drop-ins: []}]}\nberth: {tags: {app-name: db}}").config.to_json();
+    assert!(
+        found["coreos"]["units"][0]["drop_ins"].is_array() && found["berth"]["tags"]["app-name"] == "db",
+        "{found}"
+    );
+}
+
 // PARSE-2
 #[test]
 fn input_past_a_limit_is_refused() {

@@ -294,15 +294,7 @@ pub fn kubeconfig(name: &str, api: &Probe) -> File {
 }
 
 /// A JSON merge patch (RFC 7386).
-fn overridden(config: Value, overrides: &Overrides) -> Value {
-    let mut config = if let Value::Object(map) = config { map } else { Overrides::new() };
-    for (key, value) in overrides {
-        let old = config.remove(key).unwrap_or_default();
-        match value {
-            Value::Null => None,
-            Value::Object(inner) => config.insert(key.clone(), overridden(old, inner)),
-            _ => config.insert(key.clone(), value.clone()),
-        };
-    }
-    Value::Object(config)
+fn overridden(mut config: Value, overrides: &Overrides) -> Value {
+    json_patch::merge(&mut config, &overrides.clone().into());
+    config
 }

@@ -2,6 +2,7 @@
 
 use std::{fs, time::Duration};
 
+use backon::Retryable;
 use berth_cloud::modules::phone_home::{ABSENT, Call, Source};
 use reqwest::{Response, header::CONTENT_TYPE};
 
@@ -25,14 +26,15 @@ pub async fn post(host: &Host, call: &Call) -> Result<()> {
     });
     let form = form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish();
     let client = fetch::client()?;
-    let mut tries = 0;
-    loop {
-        let request =
-            client.post(&call.url).header(CONTENT_TYPE, "application/x-www-form-urlencoded").body(form.clone());
-        tries += 1;
-        match request.send().await.and_then(Response::error_for_status).map_err(reqwest::Error::without_url) {
-            Err(error) if tries < call.tries && !error.is_builder() => tokio::time::sleep(PAUSE).await,
-            result => return result.map(drop).context(format!("phone_home: posting to {}, try {tries}", call.host())),
-        }
-    }
+    let send = async || {
+        let request = client.post(&call.url).header(CONTENT_TYPE, "application/x-www-form-urlencoded");
+        request
+            .body(form.clone())
+            .send()
+            .await
+            .and_then(Response::error_for_status)
+            .map_err(reqwest::Error::without_url)
+    };
+    let sent = send.retry(fetch::evenly(call.tries, PAUSE)).when(|error| !error.is_builder()).await;
+    sent.map(drop).context(format!("phone_home: posting to {}", call.host()))
 }

@@ -32,7 +32,7 @@ impl Node<'_> {
             HostAction::DescribeBerth { link, path } => self.berth.describe(link, Some(path)),
             HostAction::MountNfs { server, path } => self.mount_nfs(log, server, path).await,
             HostAction::AuthorizeKeys(keys) => {
-                log.note(format!("for {}", cloud::authorize_default_user(keys)?));
+                log.note(cloud::authorize_default_user(keys)?);
                 Ok(())
             }
             HostAction::StartSsmAgent { units } => self.start_ssm_agent(log, units).await,
