@@ -10,7 +10,7 @@ use berth_shared::{
 use tokio::time::Instant;
 
 use super::Store;
-use crate::{clock, error::Problem};
+use crate::{clock, error::Problem, terminal::say};
 
 const POLL: Duration = Duration::from_millis(500);
 const SWAP_ATTEMPTS: u32 = 10;
@@ -61,6 +61,21 @@ impl Store {
         Ok(replies)
     }
 
+    /// Waits until what an interrupted command has asked of this kind is answered or has expired, and withdraws it.
+    /// Returns whether there was any.
+    pub async fn see_out(&self, group: &str, kind: &str) -> Result<bool> {
+        let ((mailbox, _), now) = (self.mailbox(group).await?, || clock::now().unix_timestamp());
+        let left: Vec<_> = mailbox.open(now()).filter(|request| request.kind == kind).collect();
+        for Request { id, expires, .. } in &left {
+            say(format_args!("{group}: waiting for the end of an earlier command's request, {kind}"));
+            while now() < *expires && self.bucket.list(&self.layout.answers_to(group, id)).await?.is_empty() {
+                tokio::time::sleep(POLL).await;
+            }
+            self.post(group, id, None).await?;
+        }
+        Ok(!left.is_empty())
+    }
+
     /// A node that may not list the bucket is denied an object that is not there, and would log that at each poll.
     pub async fn open_mailbox(&self, group: &str) -> Result<()> {
         self.bucket.swap(&self.layout.mailbox(group), None, Mailbox::default().to_json()).await.map(drop)
@@ -70,16 +85,21 @@ impl Store {
     async fn post(&self, group: &str, id: &str, request: Option<Request>) -> Result<()> {
         let key = self.layout.mailbox(group);
         for attempt in 1..=SWAP_ATTEMPTS {
-            let stored = self.bucket.get(&key).await?;
-            let mailbox = stored.as_ref().map(|object| Mailbox::from_json(&object.bytes)).transpose();
-            let mailbox = mailbox.with_context(|| self.bucket.uri(&key))?.unwrap_or_default();
+            let (mailbox, etag) = self.mailbox(group).await?;
             let others = mailbox.open(clock::now().unix_timestamp()).filter(|other| other.id != id);
             let next = Mailbox { requests: others.cloned().chain(request.clone()).collect() };
-            if self.bucket.swap(&key, stored.as_ref().map(|object| object.etag.as_str()), next.to_json()).await? {
+            if self.bucket.swap(&key, etag.as_deref(), next.to_json()).await? {
                 return Ok(());
             }
             tokio::time::sleep(Duration::from_millis(50) * attempt).await;
         }
         bail!("others keep changing {}: try again", self.bucket.uri(&key))
+    }
+
+    /// With its ETag, if it is stored.
+    async fn mailbox(&self, group: &str) -> Result<(Mailbox, Option<String>)> {
+        let key = self.layout.mailbox(group);
+        let Some(stored) = self.bucket.get(&key).await? else { return Ok(Default::default()) };
+        Ok((Mailbox::from_json(&stored.bytes).with_context(|| self.bucket.uri(&key))?, Some(stored.etag)))
     }
 }

@@ -5,7 +5,9 @@ use std::{cell::RefCell, collections::BTreeMap, time::Duration};
 use berth_shared::etcd::{Member, MemberState};
 
 use super::{
-    WORLD, chance, millis,
+    WORLD, chance,
+    etcd::Peer,
+    millis,
     operator::{Command, File, LAYOUT, LOCK, MACHINES},
     process::Process,
     seeds::{self, Outcome},
@@ -116,7 +118,11 @@ fn remedy(file: &mut File) -> Command {
         let is_founding = record.members.values().any(|member| member.state == MemberState::Founding);
         let is_in_file = |name: &String, file: &File| *name < format!("etcd-{}", file.members);
         let must_replace = out.iter().any(|name| is_in_file(name, file));
-        if (must_replace || is_founding) && record.members.len() % 2 == 1 {
+        let is_stranded = record.live().any(|(_, member)| {
+            let is_missed = |peer: &Peer| peer.volume_id == member.volume_id && !world.runs(peer);
+            member.state == MemberState::Joining && world.voters().any(is_missed)
+        });
+        if (must_replace || is_founding || is_stranded) && record.members.len() % 2 == 1 {
             file.members = record.members.len();
         }
         if file.members == 1 && world.voters().next().is_some() && world.voters().all(|peer| peer.name != "etcd-0") {
@@ -210,7 +216,7 @@ fn under_faults_one_operator_acts_one_member_is_down_and_the_rollout_ends() {
 
 #[test]
 fn the_seeds_that_once_found_a_fault_pass() {
-    for seed in [227, 449, 745, 991, 1089, 1366] {
+    for seed in [227, 449, 745, 991, 1089, 1248, 1366, 1990, 3769, 3978, 4108] {
         assert_eq!(weather(seed).breaches, [""; 0], "BERTH_SEED={seed}");
     }
 }

@@ -8,6 +8,7 @@ use berth_shared::{
     membership::{Peer, View},
 };
 
+use super::resize;
 use crate::{
     decide::rollout::{next_member, quorum_is_lost},
     error::Problem,
@@ -122,8 +123,8 @@ impl Health {
     /// The leader goes last, so that it hands over only once.
     pub fn turn(&self, record: &Record, waiting: &[StackKind]) -> Result<Turn, Problem> {
         // A newcomer that has no stack yet holds up nobody, unless it has been given a vote.
-        let votes = |name| self.listed(record).any(|(its, peer)| its == Some(name) && !peer.is_learner);
-        let counted = record.live().filter(|(name, member)| member.state != MemberState::Joining || votes(*name));
+        let counted =
+            record.live().filter(|(name, member)| member.state != MemberState::Joining || self.votes(record, name));
         let members: Vec<_> = counted.filter_map(|(name, _)| StackKind::from_suffix(name)).collect();
         let mut broken: Vec<_> = members.iter().filter(|member| self.is_down(&member.suffix())).cloned().collect();
         // One that is only slow may be what keeps the quorum.
@@ -150,6 +151,7 @@ impl Health {
     /// Membership changes only with quorum, and with every voter serving but those that are `leaving`.
     /// Returns one that stays.
     pub fn check_change(&self, record: &Record, leaving: &[String]) -> Result<String, Problem> {
+        self.check_newcomers(record, leaving)?;
         self.check_quorum()?;
         let mut keeper = None;
         for (name, peer) in self.listed(record).filter(|(_, peer)| !peer.is_learner) {
@@ -184,6 +186,30 @@ impl Health {
             Some(learner) => Err(self.is_in_the_way(learner, leaving)),
             None => Ok(keeper),
         }
+    }
+
+    /// One whose stack failed just after it was given a vote needs nothing but a new node.
+    fn check_newcomers(&self, record: &Record, leaving: &[String]) -> Result<(), Problem> {
+        let (newcomers, older): (Vec<_>, Vec<_>) = record.live().partition(|(_, it)| it.state == MemberState::Joining);
+        let running = older.iter().filter(|(name, _)| self.members.get(*name).and_then(Standing::status).is_some());
+        // With no quorum to ask, a vote shows only in that the others would be a majority without it.
+        let has_cost_quorum = !self.has_quorum() && running.count() * 2 > older.len();
+        let is_missed = |name| has_cost_quorum || (self.votes(record, name) && !leaving.contains(name));
+        match newcomers.into_iter().find(|(name, _)| self.is_down(name) && is_missed(*name)) {
+            Some((name, _)) if resize::fits_a_count(record) => {
+                let cause = format!("refused: etcd needs {name}, which has not finished joining: {}", self.why(name));
+                let count = record.members.len();
+                Err(Problem::failed(cause).remedy(format!(
+                    "first run berth apply with etcd.count: {count}, or if its volume is lost, {}",
+                    replace_command(name)
+                )))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn votes(&self, record: &Record, name: &String) -> bool {
+        self.listed(record).any(|(its, peer)| its == Some(name) && !peer.is_learner)
     }
 
     fn check_quorum(&self) -> Result<(), Problem> {
@@ -304,6 +330,18 @@ mod tests {
         assert!(replacing("SDD", &[1, 2]).contains("berth etcd restore"));
         let refusal = health(3, &[]).check_change(&record(3), &[]).unwrap_err().to_string();
         assert!(refusal.contains("do not answer") && !refusal.contains("restore"), "{refusal}");
+    }
+
+    #[test]
+    fn a_newcomer_that_has_a_vote_and_no_node_is_mended_by_apply_and_not_by_a_restore() {
+        let refusal = |letters: &str, joining: &[usize]| {
+            let mut record = record(3);
+            joining.iter().for_each(|n| record.members.get_mut(&name(*n)).unwrap().state = MemberState::Joining);
+            health(3, &[(0, letters)]).check_change(&record, &[]).unwrap_err().to_string()
+        };
+        assert!(refusal("SD", &[1, 2]).contains("berth apply with etcd.count: 3"));
+        assert!(refusal("SSD", &[2]).contains("berth apply with etcd.count: 3"));
+        assert!(refusal("SDD", &[2]).contains("berth etcd restore"));
     }
 
     #[test]

@@ -6,7 +6,8 @@ use anyhow::Result;
 use berth_model::StackKind;
 use berth_shared::{
     etcd::Record,
-    membership::{Survey, View},
+    mailbox::Ask,
+    membership::{Remove, Survey, View},
     report::ETCD_HEALTHY,
 };
 use futures::future::try_join_all;
@@ -103,6 +104,11 @@ impl Etcd<'_> {
         let (started, mut task) = (Instant::now(), None);
         loop {
             let health = self.health(deployed).await?;
+            // A removal that an interrupted command asked for would take a member away after this look.
+            let removals = health.members.keys().map(|name| self.store.see_out(name, Remove::KIND));
+            if try_join_all(removals).await?.contains(&true) {
+                continue;
+            }
             if is_enough(&health) || started.elapsed() >= HEALTH_DEADLINE {
                 return Ok(health);
             }

@@ -125,7 +125,9 @@ impl<'a> Watch<'a> {
         let stack = cloudformation.stack(&self.stack_id).await?.context("CloudFormation does not know the stack")?;
         let is_known = |event: &Event| self.newest_event.as_ref() == Some(&event.id);
         let mut events = cloudformation.events(&self.stack_id, is_known).await?;
-        events.retain(|event| !is_known(event));
+        // A read that is staler than the last one lacks the newest event, and so goes back to the stack's first.
+        let is_stale = self.newest_event.is_some() && !events.iter().any(is_known);
+        events.retain(|event| !is_stale && !is_known(event));
         if let Some(newest) = events.last() {
             self.newest_event = Some(newest.id.clone());
         }
