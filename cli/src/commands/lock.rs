@@ -8,7 +8,6 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::{
     aws::Aws,
-    decide::ownership::Claim,
     deploy::{publish, rollout},
     deployed::{Deployed, Store},
     error::Problem,
@@ -61,7 +60,7 @@ pub async fn run(args: &Args) -> Result<()> {
 /// It needs no lease: each object is named by its digest, and none is changed or deleted.
 async fn mirror(cluster: &Cluster, aws: &Aws, lock: &Lock, downloads: &Downloads) -> Result<()> {
     let mut deployed = Deployed::read(aws, cluster).await?;
-    deployed.check(cluster, Claim { cluster_id: Some(&lock.cluster_id), ca: None })?;
+    deployed.check_id(cluster, Some(&lock.cluster_id))?;
     if let Some(base) = cluster.base_stack(&lock.cluster_id).filter(|_| deployed.resolve(&cluster.bucket()).is_err()) {
         deployed.refuse_another_bucket()?;
         rollout::base(aws, &base, &mut deployed, false).await?;

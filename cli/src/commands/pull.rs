@@ -52,7 +52,10 @@ pub async fn run(args: &Args) -> Result<()> {
         let problem = Problem::failed(format!("there is no copy of a cluster folder in {}", store.bucket.uri(&prefix)));
         return Err(problem.remedy("check --name, --id and --s3-uri. The copy is made by berth apply").into());
     }
-    if let Err(error) = Credentials::from_files(&credentials) {
+    // A cluster on EKS has none.
+    if !credentials.is_empty()
+        && let Err(error) = Credentials::from_files(&credentials)
+    {
         let problem = Problem::failed(format!("the copy in {} is not whole: {error}", store.bucket.uri(&prefix)));
         return Err(problem.remedy("run berth apply again in the folder that made it").into());
     }

@@ -156,6 +156,15 @@ fn check_pod_network(file: &File, findings: &mut Findings<'_>) {
     if matches!(chosen, PodNetwork::Flannel | PodNetwork::Canal) {
         let message = "needs a range of pod addresses on each Node, which EKS does not give";
         findings.error(&Path::of("podNetwork"), "eks", message, "--set podNetwork=amazonVpc");
+    } else if chosen != PodNetwork::AmazonVpc && file.eks.as_ref().is_some_and(|eks| !eks.existing) {
+        let message = "EKS still installs its own pod network, for which the nodes now have no rights";
+        findings.add(
+            Severity::Warning,
+            &Path::of("podNetwork"),
+            "eks",
+            message,
+            "delete the DaemonSet kube-system/aws-node once the cluster exists",
+        );
     }
     let of_eks = [
         ("amazonVpc", addons.amazon_vpc.is_some() && chosen == PodNetwork::AmazonVpc),

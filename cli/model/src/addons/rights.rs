@@ -4,6 +4,7 @@ use berth_shared::{partition::Partition, tags};
 use serde_json::{Value, json};
 
 use super::Setting;
+use crate::cluster::group::aws_policy;
 
 pub fn cloud_controller(setting: &Setting<'_>) -> Vec<Value> {
     let (new, own) = (setting.tagged("aws:RequestTag"), setting.tagged("aws:ResourceTag"));
@@ -95,7 +96,7 @@ pub fn cluster_autoscaler(setting: &Setting<'_>) -> Vec<Value> {
 
 /// The ARN of AWS's own policy.
 pub fn vpc_cni(setting: &Setting<'_>) -> String {
-    format!("arn:{}:iam::aws:policy/AmazonEKS_CNI_Policy", Partition::of(&setting.file.region).name)
+    aws_policy(&setting.file.region, "AmazonEKS_CNI_Policy")
 }
 
 /// That policy reaches every network interface in the account. With it, any node could take an etcd member's address

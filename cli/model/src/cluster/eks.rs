@@ -55,7 +55,7 @@ impl Eks {
             findings.no_effect(&Path::of("kmsKeyArn"), "with EKS, berth has no secret to seal");
         }
         if eks.existing {
-            check_existing(findings);
+            check_existing(network, findings);
         }
         let access = access(file, findings);
         if !eks.existing && !access.is_empty() && !access.iter().any(|entry| entry.is_admin) {
@@ -112,11 +112,11 @@ fn spans_two_zones(subnets: &[Subnet]) -> bool {
     subnets.iter().skip(1).any(|subnet| subnet.zone != subnets[0].zone || subnet.zone == Zone::Unknown)
 }
 
-fn check_existing(findings: &mut Findings<'_>) {
+fn check_existing(network: &Network, findings: &mut Findings<'_>) {
     for key in ["eks.roleArn", "eks.securityGroupIds", "eks.subnets", "eks.publicAccessCIDRs", "serviceCIDR"] {
         refuse(findings, key, "has no effect, since berth does not change an existing EKS cluster");
     }
-    if !findings.is_given(&Path::of("vpc")) {
+    if network.vpc.is_none() && findings.is_read(&Path::of("vpc")) {
         let remedy = "name it and its subnets, starting with --set vpc.id=vpc-…";
         findings.error(&Path::of("eks.existing"), "missing", "the nodes must be in the cluster's own VPC", remedy);
     }

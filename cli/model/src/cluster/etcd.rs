@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use berth_shared::{
     etcd::{Place, Settings},
-    spec::{AddressKind, Role},
+    spec::Role,
 };
 
 use super::{
@@ -109,7 +109,6 @@ impl Cluster {
     }
 
     fn subnet_for(&self, member: &Group, name: &str) -> Result<&Subnet, Error> {
-        let has_elastic_ip = member.berth.as_ref().is_some_and(|berth| berth.address == Some(AddressKind::Eip));
         let subnets = &self.network.subnets;
         let cause = match subnets.iter().find(|subnet| subnet.name == name) {
             None => {
@@ -117,7 +116,6 @@ impl Cluster {
                 format!("the file has only {}. Keep a subnet in it while a member is there", known.join(", "))
             }
             Some(subnet) if subnet.zone == Zone::Unknown => "give it an availabilityZone, for the volume".into(),
-            Some(subnet) if subnet.private && has_elastic_ip => "an Elastic IP needs a public one".into(),
             Some(subnet) => return Ok(subnet),
         };
         Err(Error::MemberSubnet { member: member.name(), subnet: name.into(), cause })

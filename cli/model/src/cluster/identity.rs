@@ -26,7 +26,6 @@ pub fn amend(file: &File, groups: &mut [Group], findings: &mut Findings<'_>) {
     let join = join(file, findings);
     check_access(file, groups, findings);
     check_service_roles(file, findings);
-    check_node_names(file, findings);
     let nodes = groups.iter().filter(|group| group.role.node().is_some());
     let profiles: BTreeSet<_> = nodes.filter_map(|group| group.iam.profile_arn.clone()).collect();
     for group in groups {
@@ -117,21 +116,6 @@ fn check_service_roles(file: &File, findings: &mut Findings<'_>) {
     for (key, arn) in [("cloudFormationRoleArn", file.cloud_formation_role_arn.as_deref()), ("eks.roleArn", for_eks)] {
         if let Some(arn) = arn {
             check_partition(arn, &file.region, &Path::of(key), findings);
-        }
-    }
-}
-
-fn check_node_names(file: &File, findings: &mut Findings<'_>) {
-    let pools = (0..file.worker.node_pools.len()).map(|index| Path::of("worker").at("nodePools").at(index));
-    for owner in [Path::default(), Path::of("controller")].into_iter().chain(pools) {
-        let path = owner.at("kubelet").at("flags").at("hostname-override");
-        if findings.is_given(&path) {
-            findings.error(
-                &path,
-                "reserved",
-                "a node has the name that its instance proves, and no other",
-                "remove it",
-            );
         }
     }
 }

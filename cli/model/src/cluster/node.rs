@@ -57,7 +57,11 @@ pub fn resolve(
             drain_seconds: drain_seconds(file, nodes, path, findings),
             ..spec::Tuning::default()
         },
-        kubelet_flags: [shared, own].iter().flat_map(|layer| layer.kubelet.flags.entries.clone()).collect(),
+        kubelet_flags: [shared, own]
+            .iter()
+            .flat_map(|layer| &layer.kubelet.flags.entries)
+            .map(|(written, value)| (flag_name(written), value.clone()))
+            .collect(),
         kubelet_config: merged(&shared.kubelet.config, &own.kubelet.config),
         kube_proxy_config: merged(&shared.kube_proxy.config, &own.kube_proxy.config),
         containerd_config: merged(&shared.containerd.config, &own.containerd.config),
@@ -80,21 +84,34 @@ fn script(text: &str) -> String {
     format!("{first}{}", text.replace("\r\n", "\n"))
 }
 
+/// Kubernetes reads an underscore as a hyphen.
+pub fn flag_name(written: &str) -> String {
+    written.replace('_', "-")
+}
+
 pub fn is_removed_from_kubelet(flag: &str) -> bool {
     REMOVED_FROM_KUBELET.split(' ').any(|removed| removed == flag)
 }
 
 pub fn check_overrides(overrides: &ComponentOverrides, path: &Path, findings: &mut Findings<'_>) {
-    for (flag, value) in &overrides.kubelet.flags.entries {
-        if is_removed_from_kubelet(&flag.replace('_', "-")) || flag == "cloud-provider" && value == "aws" {
-            let message = "Kubernetes has removed this, and the kubelet would not start";
-            findings.error(&path.at("kubelet").at("flags").at(flag), "removed", message, "remove it");
-        }
-    }
-    for (flag, key) in [("node-labels", "nodeLabels"), ("register-with-taints", "taints")] {
-        if overrides.kubelet.flags.entries.contains_key(flag) {
-            let path = path.at("kubelet").at("flags").at(flag);
-            findings.error(&path, "reserved", format!("berth sets this from {key}"), format!("use {key}"));
+    for (written, value) in &overrides.kubelet.flags.entries {
+        let path = path.at("kubelet").at("flags").at(written);
+        match flag_name(written).as_str() {
+            flag if is_removed_from_kubelet(flag) || flag == "cloud-provider" && value == "aws" => {
+                let message = "Kubernetes has removed this, and the kubelet would not start";
+                findings.error(&path, "removed", message, "remove it");
+            }
+            "node-labels" => findings.error(&path, "reserved", "berth sets this from nodeLabels", "use nodeLabels"),
+            "register-with-taints" => findings.error(&path, "reserved", "berth sets this from taints", "use taints"),
+            "hostname-override" => {
+                findings.error(
+                    &path,
+                    "reserved",
+                    "a node has the name that its instance proves, and no other",
+                    "remove it",
+                );
+            }
+            _ => {}
         }
     }
     check_quoting(&overrides.kubelet.config, &path.at("kubelet").at("config"), findings);

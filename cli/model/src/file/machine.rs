@@ -39,7 +39,7 @@ pub struct Machine {
     pub subnets: Vec<SubnetName>,
     /// How long a node may take to signal, at creation and in a roll: PT10S to PT1H. Default: PT15M.
     pub create_timeout: Option<Timeout>,
-    /// Tags for the instances and their disks, besides stackTags.
+    /// Tags for the instances and their disks, besides stackTags. A berth's volume and address do not get them.
     pub instance_tags: TextMap<TagKey, InstanceTagValue>,
     /// `default` or `dedicated`.
     pub tenancy: Tenancy,

@@ -45,7 +45,6 @@ impl Reader<'_, '_> {
             (Some("array"), Kind::List(items)) => return Some(self.array(items, schema, path)),
             (Some("string"), Kind::Plain(text) | Kind::Quoted(text)) => self.string(node, text, schema),
             (Some("integer"), Kind::Plain(text) | Kind::Quoted(text)) => integer(text, schema),
-            (Some("number"), Kind::Plain(text) | Kind::Quoted(text)) => number(text, schema),
             (Some("object"), Kind::Plain(_) | Kind::Quoted(_)) if schema["type"][1] == "boolean" => node
                 .boolean()
                 .map(Value::from)
@@ -173,7 +172,7 @@ fn forms(schema: &'static Value) -> Vec<&'static Value> {
 fn suits(node: &Node, form: &Value) -> bool {
     match (main_type(form), &node.kind) {
         (Some("boolean"), _) => node.boolean().is_some(),
-        (Some("integer" | "number"), _) => node.text().is_some_and(|text| text.parse::<f64>().is_ok()),
+        (Some("integer"), _) => node.text().is_some_and(|text| text.parse::<f64>().is_ok()),
         (Some("string"), _) => node.text().is_some(),
         (None, _) | (Some("object"), Kind::Map(_)) | (Some("array"), Kind::List(_)) => true,
         _ => false,
@@ -217,13 +216,6 @@ fn integer(text: &str, schema: &Value) -> Result<Value, Misfit> {
         Ok(_) => Err(("is out of range".into(), remedy)),
         Err(_) => Err(("is not a whole number".into(), remedy)),
     }
-}
-
-fn number(text: &str, schema: &Value) -> Result<Value, Misfit> {
-    let (least, most) = (schema["minimum"].as_f64().unwrap_or(0.0), schema["maximum"].as_f64().unwrap_or(1e9));
-    let number = text.parse().ok().filter(|number| (least..=most).contains(number)).and_then(Number::from_f64);
-    let misfit = || ("is not a number in range".into(), format!("give one from {least} to {most}, such as 0.25"));
-    number.map(Value::Number).ok_or_else(misfit)
 }
 
 fn mode(text: &str, quoted: bool) -> Result<Value, Misfit> {

@@ -44,6 +44,7 @@ const ON_MINIMAL: &[(&str, &str)] = &[
         "size controller.autoScalingGroup.rollingUpdateMinInstancesInService"),
     // HOST-2
     (r#"controller.nodeLabels."node-role.kubernetes.io/a"=b"#, r#"label controller.nodeLabels."node-role.kubernetes.io/a""#),
+    ("kubelet.flags.node_labels=a=b", "reserved kubelet.flags.node_labels"),
     ("kubelet.flags.node-labels=a=b", "reserved kubelet.flags.node-labels"),
     // UNIT-2
     (r#"kubelet.flags.v="1\n2""#, "bad-value kubelet.flags.v"),

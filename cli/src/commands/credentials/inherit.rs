@@ -17,6 +17,9 @@ pub async fn inherit(from: &Path, material: &mut Material) -> Result<()> {
     let region = sealed.kms_key_arn.split(':').nth(3).context("the old credentials name no KMS key")?;
     let data_key = Aws::new(region).await.kms.unwrap_data_key(sealed, scope).await?;
     material.inherit(&old, &data_key).map_err(Problem::invalid)?;
-    say(format_args!("took over the encryption key and the service-account key of cluster {}", old.cluster_id()));
+    say(format_args!(
+        "took over the encryption key of cluster {}, and its service-account key unless --from brought one",
+        old.cluster_id()
+    ));
     Ok(())
 }

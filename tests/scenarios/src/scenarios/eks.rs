@@ -10,7 +10,7 @@ use crate::{
     checks,
     cluster::Cluster,
     lab,
-    process::{Run, eventually, step, text},
+    process::{Run, built, eventually, step, text},
     repository,
     settings::{self, Pods},
 };
@@ -28,6 +28,12 @@ pub fn created() -> Result<Outcome> {
     checks::object_is_there(&cluster, "from-the-file")?;
     ensure!(cluster.apply()?.is_empty(), "a second apply changed something");
 
+    step("the folder, which has no credentials, can be pulled");
+    let (copy, name) = (cluster.lab.folder.join("pulled"), &cluster.name);
+    let mut pull = cluster.lab.client(&built("berth"));
+    pull.args(["pull", "--name", name, "--region", "eu-west-1", "--dir"]).arg(&copy).text()?;
+    ensure!(fs::read(copy.join("berth.lock"))? == fs::read(cluster.folder().join("berth.lock"))?, "its lock differs");
+
     step("launch nodes by hand");
     let printed = cluster.berth(&["user-data", "--pool", "outside", "--json"]).json()?;
     let config = cluster.kubectl(&["config", "view", "--raw", "-o", "json"]).json()?;
@@ -38,11 +44,12 @@ pub fn created() -> Result<Outcome> {
         ("script", launch(&cluster, &printed, with_kubelet, &bootstrap_script()?)?),
     ];
     for (label, instance) in &nodes {
-        cluster.await_boot(instance)?;
         let selector = format!("example.com/launched-by={label}");
         eventually("it is Ready", || {
             cluster.kubectl(&["wait", "--for=condition=Ready", "node", "-l", &selector]).text()
         })?;
+        // Only now: until its script has run, an instance has the report of one that is no cluster node.
+        cluster.await_boot(instance)?;
         let calls = cluster.lab.calls_by(instance)?;
         ensure!(calls.iter().all(|call| call["service"] != "cloudformation"), "{label} signalled a stack");
     }

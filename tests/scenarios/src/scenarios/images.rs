@@ -81,6 +81,9 @@ fn applies_from_the_bucket_alone(cluster: &Cluster) -> Result<()> {
     let (code, ..) = apply.watch()?;
     ensure!(code == Some(0), "berth exited with {code:?}");
     ensure!(uploads()? == 2 && !home.join("cache").exists(), "apply fetched or uploaded a binary");
+
+    step("a cluster that is deployed can be mirrored too");
+    cluster.berth(&["lock", "--mirror"]).text()?;
     Ok(fs::remove_dir_all(home)?)
 }
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::{
+    cluster::node::flag_name,
     file::text::{FlagName, FlagValue, TextMap},
     read::{findings::Findings, tree::Path},
 };
@@ -49,6 +50,12 @@ const MADE_FROM_KEY: [(&str, &str); 5] = [
     ("token-auth-file", "apiServer.staticTokens"),
 ];
 
+/// Flags that may be given where the key is not.
+const INSTEAD_OF_KEY: [(&str, &str); 3] = [
+    ("audit-policy-file", "apiServer.auditLog.policy"),
+    ("authentication-token-webhook-cache-ttl", "apiServer.tokenWebhook.cacheTTL"),
+    ("oidc-ca-file", "apiServer.oidc.certificateAuthority"),
+];
 /// The boot's own checks, or the data already in etcd, rest on these.
 const FIXED: [&str; 3] = ["etcd-prefix", "etcd-servers", "secure-port"];
 
@@ -75,12 +82,15 @@ pub fn resolve(
 ) -> Flags {
     let mut flags = Flags::new();
     for (written, value) in given.iter().flat_map(|given| &given.entries) {
-        // Kubernetes reads an underscore as a hyphen.
-        let (name, path) = (written.replace('_', "-"), Path::of(component).at("flags").at(written));
+        let (name, path) = (flag_name(written), Path::of(component).at("flags").at(written));
         if removed_flag(component, &name) {
             findings.error(&path, "removed", "Kubernetes has removed this flag, or what it was for", "remove it");
         } else if let Some((_, key)) = SAME_AS_KEY.iter().chain(&MADE_FROM_KEY).find(|(flag, _)| *flag == name) {
             findings.error(&path, "reserved", format!("berth sets this from {key}"), format!("use {key}"));
+        } else if let Some((_, key)) =
+            INSTEAD_OF_KEY.iter().find(|(flag, key)| *flag == name && findings.is_given(&Path::of(key)))
+        {
+            findings.error(&path, "conflict", format!("sets the same as {key}"), "remove one of them");
         } else if FIXED.contains(&name.as_str()) {
             findings.error(&path, "reserved", "berth depends on its own value for this", "remove it");
         } else if name == "authorization-mode"

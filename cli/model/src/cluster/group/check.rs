@@ -2,7 +2,7 @@
 
 use super::Group;
 use crate::{
-    cluster::checks::check_tag_key,
+    cluster::checks::{check_region, check_tag_key},
     file::File,
     read::{findings::Findings, tree::Path},
 };
@@ -18,7 +18,7 @@ pub fn group(group: &Group, file: &File, path: &Path, findings: &mut Findings<'_
     let added = group.host.disks().into_iter().map(|(_, disk)| disk);
     let disks = added.chain([&group.host.root]).chain(group.berth.as_ref().map(|berth| &berth.volume));
     for key in disks.filter_map(|disk| disk.kms_key_arn.as_ref()) {
-        region(key, &file.region, path, findings);
+        check_region(key, "kms", &file.region, path, findings);
     }
     tags(group, file, path, findings);
 }
@@ -38,11 +38,5 @@ fn tags(group: &Group, file: &File, path: &Path, findings: &mut Findings<'_>) {
     for key in for_autoscaler.keys().filter(|key| key.len() > LONGEST_TAG_KEY) {
         let message = format!("needs the tag {key}, which is over {LONGEST_TAG_KEY} characters");
         findings.error(&path.at("autoscaler"), "limit", message, "shorten the label's or taint's key");
-    }
-}
-
-pub fn region(arn: &str, region: &str, path: &Path, findings: &mut Findings<'_>) {
-    if !region.is_empty() && arn.split(':').nth(3) != Some(region) {
-        findings.error(path, "region", format!("{arn} is not in {region}"), "name one in the cluster's region");
     }
 }

@@ -6,10 +6,11 @@ use berth_shared::spec::Taint;
 use serde_json::json;
 
 use super::{
-    Berth, Group, aws_policy, check,
+    Berth, Group, aws_policy,
     instances::{self, Family},
 };
 use crate::{
+    cluster::checks::check_region,
     cluster::{cloud_config, disk::Disk, network::Subnet, node::merged},
     diagnostic::Severity,
     file::{Berths, File, Pool, RollingStrategy},
@@ -37,7 +38,7 @@ pub fn amend(group: &mut Group, file: &File, pool: &Pool, path: &Path, findings:
     group.classic_balancers = pool.load_balancer_names.iter().map(ToString::to_string).collect();
 
     for (index, arn) in pool.target_group_arns.iter().enumerate() {
-        check::region(arn, &file.region, &path.at("targetGroupArns").at(index), findings);
+        check_region(arn, "elasticloadbalancing", &file.region, &path.at("targetGroupArns").at(index), findings);
     }
     if let Some(spot) = &pool.spot {
         instances::check_spot(spot, pool.machine.tenancy, group.size.max, path, findings);

@@ -13,7 +13,7 @@ mod spot;
 mod units;
 mod values;
 
-use super::{Converter, flags::untaint_controllers};
+use super::{Converter, basics::text, flags::untaint_controllers};
 use crate::{
     file::SCHEMA,
     read::tree::{Kind, Node, Path},
@@ -78,8 +78,4 @@ fn drop_empty_values(node: &mut Node) {
 /// Whether the key is there and true.
 fn is_on(map: &Node, dotted: &str) -> bool {
     map.get(dotted).and_then(Node::boolean) == Some(true)
-}
-
-fn text<'n>(map: &'n Node, dotted: &str) -> Option<&'n str> {
-    map.given(dotted)?.text()
 }

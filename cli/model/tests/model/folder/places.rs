@@ -47,8 +47,8 @@ fn a_subnet_cannot_leave_the_file_while_a_member_is_there() {
 }
 
 #[test]
-fn an_elastic_ip_cannot_move_to_a_private_subnet() {
+fn an_elastic_ip_can_move_to_a_private_subnet_as_it_can_start_in_one() {
     let cluster = cluster(LISTED, &["etcd.memberIdentityProvider=eip", "etcd.subnets=[{name: front}]"]);
     assert!(cluster.check_member("etcd-0", Some("front")).is_ok());
-    assert!(cluster.check_member("etcd-0", Some("back")).unwrap_err().to_string().contains("needs a public one"));
+    assert!(cluster.check_member("etcd-0", Some("back")).is_ok());
 }

@@ -81,6 +81,7 @@ fn what_the_control_plane_would_not_start_with_is_refused_by_name() {
         (&["controllerManager.flags.pod-eviction-timeout=1m"], "removed controllerManager.flags.pod-eviction-timeout"),
         (&["scheduler.flags.port=0"], "removed scheduler.flags.port"),
         (&["apiServer.flags.token-auth-file=/t"], "reserved apiServer.flags.token-auth-file"),
+        (&["apiServer={flags: {audit-policy-file: /p}, auditLog: {policy: {rules: [{level: None}]}}}"], "conflict apiServer.flags.audit-policy-file"),
         (&["apiServer.flags.etcd-prefix=/x"], "reserved apiServer.flags.etcd-prefix"),
         (&["apiServer.extraNames=[10.0.0.256]"], "bad-value apiServer.extraNames.0"),
         (&["apiServer.admission.enable=[PodSecurityPolicy]"], "removed apiServer.admission.enable.0"),

@@ -81,6 +81,18 @@ fn a_new_cluster_that_nobody_could_administer_draws_a_warning() {
 }
 
 #[test]
+fn a_new_cluster_without_amazons_pod_network_draws_a_warning() {
+    let warns =
+        |file, set| read(file, &[set]).unwrap().notes.iter().any(|note| note.message.contains("still installs"));
+    assert!(warns(NEW, "podNetwork=none") && !warns(NEW, "podNetwork=amazonVpc") && !warns(NAMED, "podNetwork=none"));
+}
+
+#[test]
+fn an_existing_cluster_needs_the_id_of_its_vpc() {
+    assert_eq!(faults(NEW, &["eks.existing=true", "vpc={}"]), ["missing eks.existing"]);
+}
+
+#[test]
 fn an_existing_cluster_is_pinned_and_left_as_it_is() {
     let named = cluster(NAMED, &[]);
     let needs = Lock::new(&named).needs(&named).unwrap();

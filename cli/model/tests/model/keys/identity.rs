@@ -75,8 +75,8 @@ fn an_entry_that_could_never_match_or_would_pass_for_the_system_is_refused() {
 // HOST-1
 #[test]
 fn a_node_cannot_be_given_another_name() {
-    for owner in ["", "controller.", "worker.nodePools.main."] {
-        let key = format!("{owner}kubelet.flags.hostname-override");
+    for (owner, hyphen) in [("", '-'), ("controller.", '_'), ("worker.nodePools.main.", '-')] {
+        let key = format!("{owner}kubelet.flags.hostname{hyphen}override");
         assert_eq!(faults(MINIMAL, &[&format!("{key}=x")]), [format!("reserved {key}")]);
     }
 }
