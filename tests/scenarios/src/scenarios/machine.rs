@@ -57,6 +57,10 @@ pub fn stock() -> Result<Outcome> {
     let image = cluster.lab.variables["BERTH_LAB_STOCK_VM_AMI"].clone();
     cluster.set(format!("etcd.amiId={image}"));
     cluster.set(format!("worker.nodePools=[{{name: main, count: 1, amiId: {image}}}]"));
+    // Emulated machines that share their cores can take longer than the default.
+    for group in ["etcd", "controller", "worker.nodePools.main"] {
+        cluster.set(format!("{group}.createTimeout=PT1H"));
+    }
 
     with_evidence(&cluster, || {
         cluster.create()?;
