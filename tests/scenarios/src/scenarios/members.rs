@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, fs};
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use super::{Outcome, operators::ends};
+use super::Outcome;
 use crate::{
     background::Background,
     checks,
@@ -166,7 +166,10 @@ pub fn lone_member() -> Result<Outcome> {
 
 /// Returns what the operator is told.
 fn run(cluster: &Cluster, arguments: &[&str], exit: i32) -> Result<String> {
-    ends(&mut cluster.berth(arguments), exit, &[])
+    step(format!("berth {}", arguments.join(" ")));
+    let (code, _, told) = cluster.berth(arguments).watch()?;
+    ensure!(code == Some(exit), "berth exited with {code:?}, not {exit}");
+    Ok(told)
 }
 
 fn refused(cluster: &Cluster, arguments: &[&str], exit: i32, because: &str) -> Result<()> {

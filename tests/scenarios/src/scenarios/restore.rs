@@ -5,7 +5,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use super::{Outcome, operators::ends};
+use super::Outcome;
 use crate::{
     checks,
     cluster::Cluster,
@@ -232,7 +232,11 @@ fn take(cluster: &Cluster) -> Result<String> {
 }
 
 fn berth(cluster: &Cluster, arguments: &[&str], exit_code: i32, saying: &str) -> Result<()> {
-    ends(&mut cluster.berth(arguments), exit_code, &[saying]).map(drop)
+    step(format!("berth {}", arguments.join(" ")));
+    let (code, _, told) = cluster.berth(arguments).watch()?;
+    ensure!(code == Some(exit_code), "it exited with {code:?}, not {exit_code}");
+    ensure!(told.contains(saying), "it did not say {saying:?}");
+    Ok(())
 }
 
 fn header(cluster: &Cluster, member: &str) -> Result<Value> {
