@@ -37,7 +37,7 @@ SEEDS ?= 33334
 soak: tools
 	BERTH_SEEDS=$(SEEDS) cargo test --locked --workspace --bin berth --bin berth-agent --no-fail-fast \
 		--config profile.dev.opt-level=2 --config 'profile.dev.package."*".opt-level=0' \
-		under_faults_$(NAME) -- --test-threads=1
+		under_faults_$(NAME) -- --test-threads=1 --nocapture
 
 planted: tools build
 	$(BIN)/berth-scenarios plant $$NAME

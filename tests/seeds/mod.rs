@@ -1,6 +1,6 @@
 //! Runs a simulation's seeds on all cores. `BERTH_SEEDS=5000` runs more, and `BERTH_SEED=17` replays one with its trace.
 
-use std::{env, num::NonZero, panic::catch_unwind, sync::Mutex, thread};
+use std::{env, num::NonZero, ops::Range, panic::catch_unwind, sync::Mutex, thread, time::Duration};
 
 /// Enough failures to look into.
 const ENOUGH: usize = 5;
@@ -25,7 +25,8 @@ pub fn check(usual_count: u64, weather: fn(u64) -> Outcome) {
             if replayed.is_some() {
                 println!("{}", trace.join("\n"));
             }
-            failing.lock().unwrap().extend(breaches.first().map(|breach| format!("BERTH_SEED={seed}: {breach}")));
+            let failure = breaches.first().map(|breach| format!("BERTH_SEED={seed}: {breach}"));
+            failing.lock().unwrap().extend(failure.inspect(|failure| println!("{failure}")));
         }
     };
     thread::scope(|scope| {
@@ -35,6 +36,14 @@ pub fn check(usual_count: u64, weather: fn(u64) -> Outcome) {
     });
     let failing = failing.into_inner().unwrap();
     assert!(failing.is_empty(), "\n{}", failing.join("\n"));
+}
+
+pub fn millis(range: Range<u64>) -> Duration {
+    Duration::from_millis(fastrand::u64(range))
+}
+
+pub fn chance(percent: u8) -> bool {
+    fastrand::u8(..100) < percent
 }
 
 pub fn check_replay(seed: u64, weather: fn(u64) -> Outcome) {

@@ -150,4 +150,14 @@ mod tests {
         let contents = kept.map(|folder| fs::read_to_string(folder.unwrap().join("db")).unwrap());
         assert_eq!(contents, ["old", "first try", "restored"]);
     }
+
+    #[test]
+    fn a_swap_that_was_killed_between_its_two_moves_is_finished() {
+        let volume = tempfile::tempdir().unwrap();
+        let [draft, data, kept] = ["draft", "data", "data-before-epoch-2"].map(|name| volume.path().join(name));
+        files::write(kept.join("db"), "old", files::PRIVATE).unwrap();
+        files::write(draft.join("db"), "restored", files::PRIVATE).unwrap();
+        swap(&draft, &data, 2).unwrap();
+        assert_eq!([kept, data].map(|folder| fs::read_to_string(folder.join("db")).unwrap()), ["old", "restored"]);
+    }
 }

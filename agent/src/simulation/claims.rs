@@ -69,12 +69,13 @@ impl Pool<'_> {
             let process = Process::start(&self.region, self.folder, id);
             let (berth, deadline) =
                 (process.berth(GROUP), Instant::now() + Duration::from_secs(DEFAULT_TIMEOUT_SECONDS));
+            let is_damaged = || matches!(process.disk(), Ok((_, Surface::Damaged | Surface::DamagedCopy)));
             match self.killable(berth.take(&process.progress, &self.request, deadline)).await {
                 Some(Ok(())) => {
                     process.serve();
                     return std::future::pending().await;
                 }
-                Some(Err(failure)) if failure.cause.contains("shows no filesystem, but") => {}
+                Some(Err(failure)) if failure.cause.contains("shows no filesystem, but") && is_damaged() => {}
                 Some(Err(failure)) => self.region.lock().breach(id, format!("gives up: {failure}")),
                 None => self.region.lock().note(id, "has its agent killed"),
             }

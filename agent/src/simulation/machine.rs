@@ -69,7 +69,7 @@ impl Process {
         }
     }
 
-    fn disk(&self) -> Result<(String, Surface)> {
+    pub fn disk(&self) -> Result<(String, Surface)> {
         let region = self.region.lock();
         let mut volumes = region.resources.iter().filter(|resource| resource.kind == Kind::Volume);
         let volume = volumes.find(|volume| volume.is_attached_to(&self.facts.instance_id));

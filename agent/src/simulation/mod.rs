@@ -13,6 +13,8 @@ mod wire;
 
 use std::{ops::Range, path::Path, time::Duration};
 
+use self::seeds::{chance, millis};
+
 /// As the units' `RestartSec`.
 const RESTART: Duration = Duration::from_secs(10);
 
@@ -25,14 +27,6 @@ fn simulate<T>(seed: u64, run: impl AsyncFnOnce(&Path) -> T) -> T {
     tokio::task::LocalSet::new().block_on(&runtime, run(folder.path()))
 }
 
-fn millis(range: Range<u64>) -> Duration {
-    Duration::from_millis(fastrand::u64(range))
-}
-
 async fn pause(range: Range<u64>) {
     tokio::time::sleep(millis(range)).await;
-}
-
-fn chance(percent: u8) -> bool {
-    fastrand::u8(..100) < percent
 }

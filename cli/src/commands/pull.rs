@@ -48,17 +48,7 @@ pub async fn run(args: &Args) -> Result<()> {
     // Only names that berth knows: a key in the bucket must not choose a path on this machine.
     let folder = fetch(&store, &prefix, [CLUSTER_FILE, LOCK_FILE].map(Into::into).into()).await?;
     let credentials = fetch(&store, &format!("{prefix}{CREDENTIALS_DIR}/"), Credentials::file_names()).await?;
-    if folder.len() < 2 {
-        let problem = Problem::failed(format!("there is no copy of a cluster folder in {}", store.bucket.uri(&prefix)));
-        return Err(problem.remedy("check --name, --id and --s3-uri. The copy is made by berth apply").into());
-    }
-    // A cluster on EKS has none.
-    if !credentials.is_empty()
-        && let Err(error) = Credentials::from_files(&credentials)
-    {
-        let problem = Problem::failed(format!("the copy in {} is not whole: {error}", store.bucket.uri(&prefix)));
-        return Err(problem.remedy("run berth apply again in the folder that made it").into());
-    }
+    check_is_whole(&folder, &credentials, &store.bucket.uri(&prefix))?;
     match write(&args.dir, folder, credentials)? {
         0 => say(format_args!("{} is the same as {}", args.dir.display(), store.bucket.uri(&prefix))),
         files => say(format_args!("wrote {files} files from {} to {}", store.bucket.uri(&prefix), args.dir.display())),
@@ -99,6 +89,22 @@ async fn fetch(store: &Store, prefix: &str, names: Vec<String>) -> Result<Files>
     Ok(files)
 }
 
+fn check_is_whole(folder: &Files, credentials: &Files, uri: &str) -> Result<(), Problem> {
+    let Some(source) = folder.get(CLUSTER_FILE).filter(|_| folder.contains_key(LOCK_FILE)) else {
+        let problem = Problem::failed(format!("there is no copy of a cluster folder in {uri}"));
+        return Err(problem.remedy("check --name, --id and --s3-uri. The copy is made by berth apply"));
+    };
+    // A file that this release cannot read is still worth having.
+    let needs_some = berth_model::read(CLUSTER_FILE, source, &[]).is_ok_and(|read| read.cluster.has_credentials());
+    match Credentials::from_files(credentials) {
+        Err(error) if needs_some || !credentials.is_empty() => {
+            let problem = Problem::failed(format!("the copy in {uri} is not whole: {error}"));
+            Err(problem.remedy("run berth apply again in the folder that made it"))
+        }
+        _ => Ok(()),
+    }
+}
+
 /// Writes the files that are missing, or none if any differs. Returns how many.
 fn write(dir: &Path, folder: Files, credentials: Files) -> Result<usize> {
     let nested = credentials.into_iter().map(|(name, bytes)| (format!("{CREDENTIALS_DIR}/{name}"), bytes));
@@ -121,6 +127,22 @@ mod tests {
     use std::fs;
 
     use super::*;
+
+    #[test]
+    fn a_copy_is_refused_without_the_credentials_that_its_file_needs() {
+        let check = |keys: &str, credentials: &[&str]| {
+            let source = format!("apiVersion: berth/v1\nclusterName: demo\nregion: eu-west-1\n{keys}");
+            berth_model::read(CLUSTER_FILE, source.as_bytes(), &[]).unwrap();
+            let folder = Files::from([(CLUSTER_FILE.into(), source.into_bytes()), (LOCK_FILE.into(), Vec::new())]);
+            let credentials = credentials.iter().map(|name| (name.to_string(), Vec::new())).collect();
+            check_is_whole(&folder, &credentials, "s3://bucket/demo")
+        };
+        let own = "kubernetesVersion: 1.34.3\n";
+        for partial in [&[][..], &["ca.crt"]] {
+            assert!(check(own, partial).unwrap_err().to_string().contains("is not whole"));
+        }
+        assert_eq!(check(&format!("{own}eks: {{}}\n"), &[]), Ok(()));
+    }
 
     #[test]
     fn what_is_missing_is_written_unless_anything_differs() {

@@ -49,7 +49,9 @@ impl Target {
         if !cluster.is_eks() {
             self.examine_members(options, &mut findings).await?;
         }
-        for (stack, found) in stacks.iter().filter_map(|stack| Some((stack, deployed.created(&stack.kind)?))) {
+        let retired = self.retired_stacks(options).await?;
+        let staying = stacks.iter().filter(|stack| !retired.contains(&stack.kind));
+        for (stack, found) in staying.filter_map(|stack| Some((stack, deployed.created(&stack.kind)?))) {
             fixed::check(&stack.name, &found.outputs, &stack.known_outputs)?;
             stack_state::check_kept(found, options.keep_failed || skew::check_rollback(found).is_err())?;
         }

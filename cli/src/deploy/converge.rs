@@ -13,7 +13,7 @@ use super::{
     rollout::{Action, Rollout},
     versions::Upgrade,
 };
-use crate::local::download::Downloads;
+use crate::{decide::etcd::resize, local::download::Downloads};
 
 #[derive(Clone, Default)]
 pub struct Options {
@@ -131,8 +131,15 @@ impl Target {
     pub async fn settle(&mut self, rendered: &Rendered, options: &Options) -> Result<()> {
         let is_busy = |kind| self.deployed.created(kind).is_some_and(|found| found.status.is_busy());
         let stacks = rendered.stacks.iter().filter(|stack| options.covers(&stack.kind) || is_busy(&stack.kind));
-        let stacks: Vec<_> = stacks.collect();
+        let retired = self.retired_stacks(options).await?;
+        let stacks: Vec<_> = stacks.filter(|stack| !retired.contains(&stack.kind)).collect();
         let site = Site::new(&self.aws, Some(&self.store));
         Rollout::new(&site, &mut self.deployed, options.assume_yes).settle(&stacks).await
+    }
+
+    /// The stacks of members that have given up their berths. They are deleted first, so their state does not matter.
+    pub async fn retired_stacks(&self, options: &Options) -> Result<Vec<StackKind>> {
+        let Some(record) = self.store.etcd_record().await? else { return Ok(Vec::new()) };
+        Ok(resize::retired_stacks(&record, &options.only)?)
     }
 }

@@ -42,8 +42,12 @@ fn is_rolling_back(status: &Status) -> bool {
 /// Returns the names of the stacks that it rolled back.
 pub async fn run(target: &Target, recovery: Recovery, options: &Options) -> Result<Vec<String>> {
     let stacks = target.deployed.stacks.iter();
-    let stacks: Vec<_> =
+    let mut stacks: Vec<_> =
         stacks.filter(|(kind, stack)| options.covers(kind) && recovery.applies_to(&stack.status)).collect();
+    let retired = target.retired_stacks(&Options::default()).await?;
+    for (_, stack) in stacks.extract_if(.., |(kind, stack)| retired.contains(kind) && !stack.status.is_busy()) {
+        say(format_args!("{} is of a member that has left etcd: berth apply deletes it", stack.name));
+    }
     if stacks.is_empty() {
         say(format_args!("no stack is in a state that berth {} changes", recovery.command()));
         return Ok(Vec::new());

@@ -32,16 +32,19 @@ impl Store {
 
     /// Returns once `nodes` have answered, or with fewer replies when patience runs out.
     pub async fn ask_all<A: Ask>(&self, group: &str, ask: &A, nodes: usize, patience: Duration) -> Result<Replies<A>> {
-        let (now, started) = (clock::now(), Instant::now());
-        let id = format!("{}-{:08x}", now.unix_timestamp(), fastrand::u32(..));
-        let (expires, body) = ((now + patience + CLOCK_SKEW).unix_timestamp(), serde_json::to_value(ask)?);
-        self.post(group, &id, Some(Request { id: id.clone(), kind: A::KIND.into(), expires, body })).await?;
+        let id = format!("{}-{:08x}", clock::now().unix_timestamp(), fastrand::u32(..));
+        self.post_fresh(group, &id, ask, patience).await?;
 
-        let (folder, mut answers) = (self.layout.answers_to(group, &id), Vec::new());
-        while answers.len() < nodes && started.elapsed() < patience {
+        // This process may be held up at any point, so only a look that began after the deadline shows silence.
+        let (folder, deadline) = (self.layout.answers_to(group, &id), Instant::now() + patience);
+        let answers = loop {
             tokio::time::sleep(POLL).await;
-            answers = self.bucket.list(&folder).await?;
-        }
+            let is_last_look = Instant::now() >= deadline;
+            let answers = self.bucket.list(&folder).await?;
+            if answers.len() >= nodes || is_last_look {
+                break answers;
+            }
+        };
         self.post(group, &id, None).await?;
 
         let mut replies = BTreeMap::new();
@@ -79,6 +82,18 @@ impl Store {
     /// A node that may not list the bucket is denied an object that is not there, and would log that at each poll.
     pub async fn open_mailbox(&self, group: &str) -> Result<()> {
         self.bucket.swap(&self.layout.mailbox(group), None, Mailbox::default().to_json()).await.map(drop)
+    }
+
+    /// Posts it again if that took so long, as with a laptop's lid closed, that it may expire before `patience` is up.
+    async fn post_fresh<A: Ask>(&self, group: &str, id: &str, ask: &A, patience: Duration) -> Result<()> {
+        loop {
+            let now = clock::now();
+            let (expires, body) = ((now + patience + CLOCK_SKEW).unix_timestamp(), serde_json::to_value(ask)?);
+            self.post(group, id, Some(Request { id: id.into(), kind: A::KIND.into(), expires, body })).await?;
+            if clock::now() - now < CLOCK_SKEW {
+                return Ok(());
+            }
+        }
     }
 
     /// Puts `request` in the place of the one with this id, and drops those that have expired.

@@ -121,6 +121,10 @@ impl Bucket {
     }
 
     pub async fn store(&self, key: &str, bytes: &[u8]) -> Result<()> {
+        // The rest is named by its digest, so it does no harm whoever sends it.
+        if key.starts_with(&LAYOUT.folder()) {
+            world(|world| world.check_holder("overwrites the copy of the folder"));
+        }
         let (key, bytes) = (key.to_owned(), bytes.to_vec());
         write(move |world| {
             if world.objects.get(&key).is_none_or(|object| object.bytes != bytes) {

@@ -104,10 +104,14 @@ impl World {
         if self.voters().count() < 3 || !self.voters().all(|peer| self.runs(peer)) {
             return;
         }
-        let Peer { id, name, volume_id, .. } = self.peers[fastrand::usize(..self.peers.len())].clone();
+        self.lose_volume_of(&self.peers[fastrand::usize(..self.peers.len())].name.clone());
+    }
+
+    pub fn lose_volume_of(&mut self, name: &str) {
+        let volume_id = self.peers.iter().find(|peer| peer.name == name).unwrap().volume_id.clone();
         self.note(format_args!("{name} loses {volume_id}"));
         self.volume(&volume_id).is_lost = true;
-        for node in self.nodes.iter_mut().filter(|node| node.stage == Stage::Running(id)) {
+        for node in self.nodes.iter_mut().filter(|node| node.group == name) {
             node.stage = Stage::Holding;
         }
     }

@@ -5,6 +5,7 @@
 mod agents;
 pub mod aws;
 mod etcd;
+mod moments;
 mod nodes;
 mod operator;
 mod process;
@@ -17,13 +18,16 @@ mod template;
 mod wire;
 mod world;
 
-use std::{cell::RefCell, fmt::Display, ops::Range, time::Duration};
+use std::{cell::RefCell, fmt::Display};
 
 use anyhow::Result;
 use time::OffsetDateTime;
 
 pub use self::operator::render;
-use self::world::World;
+use self::{
+    seeds::{chance, millis},
+    world::World,
+};
 
 thread_local! {
     static WORLD: RefCell<Option<World>> = const { RefCell::new(None) };
@@ -47,12 +51,4 @@ pub fn say(message: impl Display) {
 pub fn interruption() -> Result<impl Future<Output = ()>> {
     let interrupt = world(|world| world.run().interrupt.clone());
     Ok(async move { interrupt.notified().await })
-}
-
-fn millis(range: Range<u64>) -> Duration {
-    Duration::from_millis(fastrand::u64(range))
-}
-
-fn chance(percent: u8) -> bool {
-    fastrand::u8(..100) < percent
 }

@@ -128,7 +128,7 @@ impl Node {
     }
 
     /// Sometimes the whole instance goes with the process.
-    async fn killable<T>(self: &Rc<Self>, work: impl Future<Output = T>) -> Option<T> {
+    pub async fn killable<T>(self: &Rc<Self>, work: impl Future<Output = T>) -> Option<T> {
         let mut work = pin!(work);
         let at_risk = poll_fn(|context| {
             self.risk_death();

@@ -238,7 +238,8 @@ impl Operator<'_> {
         let (answer, answered) = oneshot::channel();
         if self.world.node(&keeper.name).is_some_and(|node| Rc::ptr_eq(&node, keeper)) {
             keeper.start_unit("removal", async move |node| {
-                let _ = answer.send(node.member().remove(Remove { id }).await.is_ok());
+                let outcome = node.killable(node.member().remove(Remove { id })).await;
+                let _ = answer.send(matches!(outcome, Some(Ok(_))));
             });
             return answered.await == Ok(true);
         }

@@ -73,12 +73,7 @@ impl Cluster {
 /// For versions that have been overwritten or deleted, where that happens all the time, and for answers that came
 /// too late to be read.
 fn expiry_rules(layout: &Layout) -> Json {
-    let rule = |(id, prefix, days): (&str, String, u32)| {
-        let (current, when) = if id == "answers" {
-            ("ExpirationInDays", json!(days))
-        } else {
-            ("ExpiredObjectDeleteMarker", json!(true))
-        };
+    let rule = |id: &str, prefix: String, days: u32, (current, when): (&str, Json)| {
         json!({
             "Id": id,
             "Status": "Enabled",
@@ -90,10 +85,10 @@ fn expiry_rules(layout: &Layout) -> Json {
     let busy = [
         ("lease", layout.lease(), 1),
         ("mailboxes", layout.all_mailboxes(), 1),
-        ("answers", layout.all_answers(), 1),
         ("drains", layout.all_drains(), 1),
         ("reports", layout.all_reports(), 7),
         ("snapshots", layout.snapshots(), 7),
     ];
-    busy.into_iter().map(rule).collect()
+    let busy = busy.map(|(id, prefix, days)| rule(id, prefix, days, ("ExpiredObjectDeleteMarker", json!(true))));
+    busy.into_iter().chain([rule("answers", layout.all_answers(), 1, ("ExpirationInDays", json!(1)))]).collect()
 }

@@ -103,6 +103,14 @@ fn only_members_and_controllers_reach_etcd_and_ssh_is_closed() {
 }
 
 #[test]
+fn the_bucket_expires_no_current_object_but_answers() {
+    let bucket = properties(&preview(DEMO, &[]), "base", "Bucket");
+    let rules = bucket["LifecycleConfiguration"]["Rules"].as_array().unwrap();
+    let expiring: Vec<_> = rules.iter().filter(|rule| rule.get("ExpirationInDays").is_some()).collect();
+    assert!(matches!(expiring[..], [rule] if rule["Prefix"].as_str().unwrap().ends_with("/answers/")), "{expiring:?}");
+}
+
+#[test]
 fn a_berth_is_tagged_and_retained_and_a_root_volume_is_neither() {
     let rendered = preview(DEMO, &[]);
     for (stack, id) in [("berths", "Etcd2Volume"), ("base", "Bucket"), ("base", "Key")] {

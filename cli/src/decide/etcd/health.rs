@@ -133,14 +133,18 @@ impl Health {
             broken.retain(is_dead);
         }
 
+        let absent = record.members.keys().find(|name| members.iter().all(|member| member.suffix() != **name));
         let mut waiting = waiting.to_vec();
         waiting.sort_by_key(|member| self.leads(&member.suffix()));
         let next = next_member(&waiting, &broken)?.clone();
         Ok(if !self.has_quorum() && members.len() > 1 && quorum_is_lost(broken.len(), members.len()) {
             Turn::AllThatAreDown(broken.into_iter().filter(|member| waiting.contains(member)).collect())
-        } else if members.len() == 2 && record.members.len() > 2 && broken.is_empty() {
+        } else if let Some(third) = absent.filter(|_| members.len() == 2 && broken.is_empty()) {
             let cause = format!("not updating {}: until a third member has joined, etcd needs both", next.suffix());
-            return Err(Problem::failed(cause).remedy("run berth apply, which lets it join"));
+            return Err(Problem::failed(cause).remedy(format!(
+                "run berth apply, which lets it join. If a failed rollback stops that, run {}",
+                replace_command(third)
+            )));
         } else if members.len() < 3 && broken.is_empty() {
             Turn::Indispensable(next)
         } else {
@@ -310,6 +314,14 @@ mod tests {
         assert_eq!(turn("STD", &[0, 1]), None);
         assert_eq!(turn("SDD", &[1, 2]), Some(Turn::AllThatAreDown(vec![StackKind::Etcd(1), StackKind::Etcd(2)])));
         assert_eq!(turn("S", &[0]), Some(Turn::Indispensable(StackKind::Etcd(0))));
+    }
+
+    #[test]
+    fn two_of_three_are_left_alone_and_the_refusal_has_a_way_past_a_failed_rollback() {
+        let mut record = record(3);
+        resize::retire(&mut record, "etcd-2", None);
+        let refusal = health(2, &[(0, "SS")]).turn(&record, &[StackKind::Etcd(1)]).unwrap_err().to_string();
+        assert!(refusal.contains("etcd needs both") && refusal.contains("berth etcd replace 2"), "{refusal}");
     }
 
     #[test]

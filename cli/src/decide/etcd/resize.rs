@@ -75,6 +75,20 @@ pub fn forget(record: &mut Record, wanted: &[String]) {
     }
 }
 
+/// Refuses a run that would update one of them and not renew its berth: no node could ever start on the old one.
+/// `only` is empty for a run of all stacks.
+pub fn retired_stacks(record: &Record, only: &[StackKind]) -> Result<Vec<StackKind>, Problem> {
+    let retired: Vec<_> = record.vacated.iter().filter_map(|name| StackKind::from_suffix(name)).collect();
+    match retired.iter().find(|kind| only.contains(kind) && !only.contains(&StackKind::Berths)) {
+        Some(kind) => {
+            check_not_restoring(record)?;
+            let problem = Problem::failed(format!("refused: {} has left etcd, and has no new berth", kind.suffix()));
+            Err(problem.remedy("first run berth apply without --only"))
+        }
+        None => Ok(retired),
+    }
+}
+
 /// Gives the new berths among the berths stack's `members` to their names, and checks the others.
 pub fn enrol(record: &mut Record, members: &BTreeMap<String, Member>) -> Result<(), String> {
     for (name, now) in members {
@@ -188,6 +202,16 @@ mod tests {
             let back = &after_berths(record, 3).members["etcd-2"];
             assert_eq!((back.volume_id.as_str(), back.state), ("etcd-2/1", Joining));
         }
+    }
+
+    #[test]
+    fn a_retired_member_s_stack_is_never_updated_without_a_new_berth() {
+        let (mut record, member) = (record(&[Active; 3]), StackKind::Etcd);
+        retire(&mut record, "etcd-1", None);
+        for only in [vec![], vec![member(0)], vec![StackKind::Berths, member(1)]] {
+            assert_eq!(retired_stacks(&record, &only), Ok(vec![member(1)]));
+        }
+        assert!(retired_stacks(&record, &[member(0), member(1)]).unwrap_err().to_string().contains("etcd-1 has left"));
     }
 
     #[test]

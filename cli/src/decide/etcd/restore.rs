@@ -75,10 +75,11 @@ pub fn check_versions(
     found: &BTreeMap<&str, Condition>,
     stated: &Versions,
 ) -> Result<(), Problem> {
-    stated.iter().filter(|(kind, _)| is_member(kind)).try_for_each(|(kind, version)| {
-        let answered = found.get(kind.suffix().as_str()).and_then(|it| it.etcd_version.clone());
-        check_version(snapshot, &answered.unwrap_or_else(|| version.to_string()))
-    })
+    let stated = stated.iter().filter(|(kind, _)| is_member(kind)).map(|(kind, it)| (kind.suffix(), it.to_string()));
+    let answered = found.iter().filter_map(|(name, it)| Some(((*name).to_owned(), it.etcd_version.clone()?)));
+    let mut running = BTreeMap::from_iter(stated);
+    running.extend(answered);
+    running.values().try_for_each(|version| check_version(snapshot, version))
 }
 
 /// `uri` is a cluster's place, which ends in its id.
@@ -209,6 +210,12 @@ mod tests {
         let answer = Condition { etcd_version: Some("3.6.0".into()), ..Condition::default() };
         assert!(check_versions(&snapshot(1, 1), &BTreeMap::new(), &stated).is_err());
         assert!(check_versions(&snapshot(1, 1), &BTreeMap::from([("etcd-0", answer)]), &stated).is_ok());
+    }
+
+    #[test]
+    fn a_member_that_answers_counts_even_if_no_stack_states_its_version() {
+        let answer = Condition { etcd_version: Some("3.5.21".into()), ..Condition::default() };
+        assert!(check_versions(&snapshot(1, 1), &BTreeMap::from([("etcd-0", answer)]), &Versions::new()).is_err());
     }
 
     #[test]

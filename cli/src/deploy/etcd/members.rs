@@ -11,7 +11,10 @@ use berth_shared::{
 
 use super::Etcd;
 use crate::{
-    decide::etcd::{health::Health, resize},
+    decide::{
+        etcd::{health::Health, resize},
+        rollout::is_member,
+    },
     deploy::{Site, stack::operation},
     deployed::Deployed,
     terminal::{progress::Task, say},
@@ -30,7 +33,7 @@ impl Etcd<'_> {
         if added.is_empty() && surplus.is_empty() {
             return Ok(());
         }
-        self.await_creations(site, &surplus, deployed).await?;
+        self.await_stacks(site, &surplus, deployed).await?;
         self.await_health(deployed, |health| health.check_change(&record, &surplus)).await?;
         self.store.snapshot_now(&format!("before etcd.count becomes {}", wanted.len())).await?;
 
@@ -44,10 +47,11 @@ impl Etcd<'_> {
         Ok(())
     }
 
-    /// A newcomer that is still booting could enter etcd's list just after it was found not to be there.
-    pub async fn await_creations(&self, site: &Site<'_>, names: &[String], deployed: &Deployed) -> Result<()> {
-        for (kind, stack) in &deployed.stacks {
-            if names.contains(&kind.suffix()) && stack.status.is_busy() && !stack.status.was_created() {
+    /// Waits for what could change etcd behind the back of a removal. One of the `leaving` that is being created could
+    /// enter etcd's list just after it was found not to be there, and any other that is being updated could lose its node.
+    pub async fn await_stacks(&self, site: &Site<'_>, leaving: &[String], deployed: &Deployed) -> Result<()> {
+        for (kind, stack) in deployed.stacks.iter().filter(|(kind, stack)| is_member(kind) && stack.status.is_busy()) {
+            if leaving.contains(&kind.suffix()) != stack.status.was_created() {
                 operation::settle(site, kind, stack).await?;
             }
         }

@@ -59,7 +59,7 @@ impl Target {
         options: &Options,
     ) -> Result<()> {
         let (etcd, deployed) = (self.etcd(), &self.deployed);
-        etcd.await_creations(&self.site(), names, deployed).await?;
+        etcd.await_stacks(&self.site(), names, deployed).await?;
         let health = etcd.health(deployed).await?;
         health.check_replacement(record, names)?;
 
