@@ -40,9 +40,11 @@ fn effect(op: &Op, all: &[Op]) -> Option<Effect> {
             let change = move |old: Option<&str>| (create_file || old.is_some()).then(|| format!("{name}\n"));
             Effect::Edit(Edit::new(hostname::FILE, "", change))
         }
-        Op::Hostname(HostnameOp::WriteHosts { names, built_in, .. }) => {
-            Effect::Write(File::new(hostname::HOSTS_FILE, template::render(&built_in, &names.variables()).ok()?, 0o644))
-        }
+        Op::Hostname(HostnameOp::WriteHosts { names, built_in, .. }) => Effect::Write(File::new(
+            hostname::HOSTS_FILE,
+            template::render_leniently(&built_in, &names.variables()).ok()?,
+            0o644,
+        )),
         Op::Ssh(SshOp::Authorize { user, keys, options }) => {
             let change = move |old: Option<&str>| Some(sshd::authorize(old.unwrap_or(""), &keys, options.as_deref()));
             Effect::Edit(Edit { mode: 0o600, ..Edit::new(sshd::keys_file("", &user, &home(&user, all)), "", change) })

@@ -15,7 +15,7 @@ pub fn execute(host: &Host, message: &str) -> Result<()> {
     let (uptime, timestamp) = now();
     let values = [uptime.as_str(), &timestamp, VERSION, status::DATASOURCE];
     let names = ["uptime", "timestamp", "version", "datasource", "UPTIME", "TIMESTAMP", "VERSION", "DATASOURCE"];
-    match template::render(message, &names.into_iter().zip(values.into_iter().cycle()).collect::<Vec<_>>()) {
+    match template::render_leniently(message, &names.into_iter().zip(values.into_iter().cycle()).collect::<Vec<_>>()) {
         Ok(text) => host.say(text),
         Err(cause) => host.warn(format_args!("`final_message`, {cause}")),
     }

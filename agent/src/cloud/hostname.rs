@@ -39,7 +39,8 @@ pub fn execute(host: &Host, op: &HostnameOp) -> Result<()> {
         }
         HostnameOp::WriteHosts { names, template_path, built_in } => {
             let text = read_text(template_path)?.unwrap_or_else(|| built_in.clone());
-            let hosts = template::render(&text, &names.variables()).map_err(Problem::fatal).context(template_path)?;
+            let hosts =
+                template::render_leniently(&text, &names.variables()).map_err(Problem::fatal).context(template_path)?;
             files::edit(host, &Edit::new(HOSTS_FILE, "", move |_| Some(hosts.clone()))).map(drop)
         }
     }

@@ -1,6 +1,6 @@
 //! One stage of a boot. Each is a run of the agent, and plans afresh from what the network stage saved.
 
-use std::{collections::BTreeMap, fs, io::Write, path::Path, process::ExitCode, rc::Rc, time::Instant};
+use std::{collections::BTreeMap, io::Write, path::Path, process::ExitCode, rc::Rc, time::Instant};
 
 use berth_cloud::{
     instance_data::InstanceData,
@@ -13,7 +13,7 @@ use berth_cloud::{
 };
 
 use super::{
-    execute, finish,
+    compat, execute, finish,
     host::Host,
     host_keys,
     log::{Log, open_log},
@@ -29,7 +29,7 @@ use crate::{
 };
 
 pub async fn run(stage: Stage) -> Result<ExitCode> {
-    if is_disabled() {
+    if let (_, Some(_why_disabled)) = compat::enablement(Path::new("/"))? {
         return Ok(ExitCode::SUCCESS);
     }
     let mut status = Status::begin(stage)?;
@@ -51,12 +51,6 @@ pub async fn run(stage: Stage) -> Result<ExitCode> {
     let code = if errors.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE };
     status.finish(stage, errors, log.take_recoverable())?;
     Ok(code)
-}
-
-fn is_disabled() -> bool {
-    let kernel = fs::read_to_string("/proc/cmdline").unwrap_or_default();
-    Path::new("/etc/cloud/cloud-init.disabled").exists()
-        || kernel.split_whitespace().any(|word| word == "cloud-init=disabled")
 }
 
 fn banner(stage: Stage) -> String {

@@ -7,7 +7,8 @@ use crate::{
     field::{Field, Result},
     module::{Frequency, Module, Stage},
     op::Op,
-    system::{Machine, decide_checked, provide, template},
+    system::{Machine, decide_checked, provide},
+    template,
 };
 
 pub const MODULE: Module = Module::new("ntp", Stage::Config, Frequency::Instance, &["ntp"], plan);

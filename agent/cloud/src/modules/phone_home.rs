@@ -7,7 +7,8 @@ use crate::{
     field::{Field, Result},
     module::{Frequency, Module, Stage},
     op::Op,
-    system::{SystemOp, or_skip, template},
+    system::{SystemOp, or_skip},
+    template,
 };
 
 pub const MODULE: Module = Module::new("phone_home", Stage::Final, Frequency::Instance, &["phone_home"], plan);

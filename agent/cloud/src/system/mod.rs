@@ -6,7 +6,6 @@ pub mod filesystem;
 pub mod grow;
 pub mod partitions;
 pub mod swap;
-pub(crate) mod template;
 
 use std::{fmt, sync::Arc};
 

@@ -17,6 +17,7 @@ use clap::Parser;
 use serde::Serialize;
 use serde_json::{Serializer, Value, ser::PrettyFormatter};
 
+pub use self::status::enablement;
 use crate::problem::Result;
 
 /// berth-agent, answering to cloud-init's commands.

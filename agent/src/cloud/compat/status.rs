@@ -90,7 +90,7 @@ fn last_stage_has_failed() -> bool {
 }
 
 /// The boot status code and, if no stage will run, why.
-fn enablement(root: &Path) -> Result<(&'static str, Option<String>)> {
+pub fn enablement(root: &Path) -> Result<(&'static str, Option<String>)> {
     let command_line = files::read(under(root, "/proc/cmdline"))?.unwrap_or_default();
     let has = |word: &str| command_line.split(u8::is_ascii_whitespace).any(|other| other == word.as_bytes());
     Ok(if under(root, MARKER).exists() {

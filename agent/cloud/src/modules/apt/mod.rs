@@ -13,7 +13,8 @@ use crate::{
     module::{Frequency, Module, Stage},
     modules::packages::Packages,
     op::{Op, Program},
-    system::{Machine, decide, decide_checked, sorted, template},
+    system::{Machine, decide, decide_checked, sorted},
+    template,
 };
 
 const KEYS: &[&str] = &[

@@ -6,7 +6,8 @@ use crate::{
     field::{Field, Result},
     op::{File, Op},
     read,
-    system::{SystemOp, provide, sorted, template},
+    system::{SystemOp, provide, sorted},
+    template,
 };
 
 pub const TRUSTED: &str = "/etc/apt/trusted.gpg.d";
