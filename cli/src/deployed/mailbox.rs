@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use berth_shared::{
     mailbox::{Answer, Ask, Mailbox, Request},
     versioned::Versioned,
@@ -13,7 +13,6 @@ use super::Store;
 use crate::{clock, error::Problem, terminal::say};
 
 const POLL: Duration = Duration::from_millis(500);
-const SWAP_ATTEMPTS: u32 = 10;
 /// Between this machine's clock and a node's.
 const CLOCK_SKEW: Duration = Duration::from_secs(60);
 
@@ -67,7 +66,9 @@ impl Store {
     /// Waits until what an interrupted command has asked of this kind is answered or has expired, and withdraws it.
     /// Returns whether there was any.
     pub async fn see_out(&self, group: &str, kind: &str) -> Result<bool> {
-        let ((mailbox, _), now) = (self.mailbox(group).await?, || clock::now().unix_timestamp());
+        let (key, now) = (self.layout.mailbox(group), || clock::now().unix_timestamp());
+        let Some(stored) = self.bucket.get(&key).await? else { return Ok(false) };
+        let mailbox = Mailbox::from_json(&stored.bytes).with_context(|| self.bucket.uri(&key))?;
         let left: Vec<_> = mailbox.open(now()).filter(|request| request.kind == kind).collect();
         for Request { id, expires, .. } in &left {
             say(format_args!("{group}: waiting for the end of an earlier command's request, {kind}"));
@@ -99,22 +100,12 @@ impl Store {
     /// Puts `request` in the place of the one with this id, and drops those that have expired.
     async fn post(&self, group: &str, id: &str, request: Option<Request>) -> Result<()> {
         let key = self.layout.mailbox(group);
-        for attempt in 1..=SWAP_ATTEMPTS {
-            let (mailbox, etag) = self.mailbox(group).await?;
-            let others = mailbox.open(clock::now().unix_timestamp()).filter(|other| other.id != id);
-            let next = Mailbox { requests: others.cloned().chain(request.clone()).collect() };
-            if self.bucket.swap(&key, etag.as_deref(), next.to_json()).await? {
-                return Ok(());
-            }
-            tokio::time::sleep(Duration::from_millis(50) * attempt).await;
-        }
-        bail!("others keep changing {}: try again", self.bucket.uri(&key))
-    }
-
-    /// With its ETag, if it is stored.
-    async fn mailbox(&self, group: &str) -> Result<(Mailbox, Option<String>)> {
-        let key = self.layout.mailbox(group);
-        let Some(stored) = self.bucket.get(&key).await? else { return Ok(Default::default()) };
-        Ok((Mailbox::from_json(&stored.bytes).with_context(|| self.bucket.uri(&key))?, Some(stored.etag)))
+        self.revise(&key, |stored| {
+            let mailbox = stored.map(Mailbox::from_json).transpose().with_context(|| self.bucket.uri(&key))?;
+            let (mailbox, now) = (mailbox.unwrap_or_default(), clock::now().unix_timestamp());
+            let others = mailbox.open(now).filter(|other| other.id != id);
+            Ok(Some(Mailbox { requests: others.cloned().chain(request.clone()).collect() }.to_json()))
+        })
+        .await
     }
 }

@@ -119,6 +119,20 @@ fn a_retired_member_is_not_rolled_and_its_stuck_stack_holds_up_no_apply() {
 }
 
 #[test]
+fn the_first_member_is_not_rolled_while_a_newcomer_with_a_vote_has_no_stack() {
+    begin(1);
+    let mut growth = Process::start("ann", Command::Apply, File::default());
+    growth.step_until(|world| world.voters().count() == 2);
+    trouble("etcd-1", Trouble::Mute, 60);
+    assert!(!growth.finish());
+    while world(|world| world.has_quorum()) {
+        tick();
+    }
+    assert!(!run(roll("etcd-0"), File::default()) && first("has not finished joining").is_some(), "{}", trace());
+    assert!(run(Command::Apply, File::default()), "{}", trace());
+}
+
+#[test]
 fn stale_events_do_not_pass_an_earlier_update_s_end_off_as_this_one_s() {
     for seed in 0..20 {
         three_members(seed);

@@ -48,6 +48,11 @@ impl Node {
         !self.has(Trouble::Mute) && !self.has(Trouble::Stopped)
     }
 
+    /// A fault still holds it up. No step of a healthy boot takes five seconds.
+    pub fn is_troubled(&self, now: Duration) -> bool {
+        self.trouble.is_some() || self.steps_at > now + Duration::from_secs(5)
+    }
+
     pub fn is_ready(&self) -> bool {
         self.has_signalled && !self.has(Trouble::Stopped)
     }

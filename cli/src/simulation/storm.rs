@@ -106,7 +106,7 @@ fn any_command(file: &mut File) -> Command {
     Command::Apply
 }
 
-/// What berth's refusals advise, chosen by an operator who sees the true state.
+/// What an operator does who sees the true state.
 fn remedy(file: &mut File) -> Command {
     world(|world| {
         let record = world.record.clone().unwrap_or_default();
@@ -130,13 +130,8 @@ fn remedy(file: &mut File) -> Command {
         }
         let mut stuck = world.stacks.iter().filter(|stack| stack.status().as_str() == "UPDATE_ROLLBACK_FAILED");
         let is_stuck = stuck.any(|stack| !out.contains(&stack.group) && !record.vacated.contains(&stack.group));
-        let third = record.members.keys().find(|name| world.voters().all(|peer| peer.name != **name));
-        let needs_both = world.voters().count() == 2 && world.voters().all(|peer| world.runs(peer));
         if must_replace {
             Command::Replace(out.into_iter().filter(|name| is_in_file(name, file)).collect(), None)
-        } else if let Some(third) = third.filter(|_| is_stuck && needs_both) {
-            file.members = record.members.len() | 1;
-            Command::Replace(vec![third.clone()], None)
         } else if is_stuck {
             Command::Recover(Recovery::ContinueRollback)
         } else {
@@ -145,15 +140,26 @@ fn remedy(file: &mut File) -> Command {
     })
 }
 
+/// The replacement that the refusal of `last` advises, if it does.
+fn advised(last: &Command, file: &mut File) -> Option<Command> {
+    let error = world(|world| world.trace.last().cloned())?;
+    let mut names = vec![format!("etcd-{}", error.split_once("run berth etcd replace ")?.1.chars().next()?)];
+    if let Command::Replace(earlier, _) = last {
+        names.extend(earlier.iter().cloned());
+    }
+    file.members = world(|world| world.record.as_ref().map(|record| record.members.len() | 1))?;
+    Some(Command::Replace(names, None))
+}
+
 fn mend(mut file: File) {
-    let mut lack = None;
+    let (mut lack, mut advice) = (None, None);
     for _ in 0..REMEDIES {
-        while world(|world| world.nodes.iter().any(|node| node.trouble.is_some())) {
+        while world(|world| world.nodes.iter().any(|node| node.is_troubled(world.now))) {
             tick();
         }
-        let command = remedy(&mut file);
-        let is_apply = matches!(command, Command::Apply);
-        let is_applied = run(command, file) && is_apply;
+        let command = advice.take().unwrap_or_else(|| remedy(&mut file));
+        let is_applied = run(command.clone(), file) && matches!(command, Command::Apply);
+        advice = advised(&command, &mut file);
         lack = if is_applied { world(|world| world.lack()) } else { Some("the last command failed".into()) };
         if lack.is_none() {
             return;

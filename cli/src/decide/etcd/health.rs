@@ -152,6 +152,21 @@ impl Health {
         })
     }
 
+    /// A new node signals only with quorum. So none may be launched while that waits for members that have no stack:
+    /// its update and its rollback would both fail. `has_newcomer` says that one of those has begun to join.
+    pub fn check_stackless(&self, record: &Record, stackless: &[String], has_newcomer: bool) -> Result<(), Problem> {
+        if self.has_quorum() {
+            return Ok(());
+        }
+        let voters = || record.live().filter(|(_, member)| member.state != MemberState::Joining).map(|(name, _)| name);
+        let missing: Vec<_> = voters().filter(|name| stackless.contains(name)).collect();
+        if missing.len() * 2 > voters().count() {
+            let problem = Problem::failed(format!("refused: etcd can have no quorum without {}", list(missing)));
+            return Err(problem.remedy("first run berth apply, which creates them"));
+        }
+        if has_newcomer { self.check_newcomers(record, &[]) } else { Ok(()) }
+    }
+
     /// Membership changes only with quorum, and with every voter serving but those that are `leaving`.
     /// Returns one that stays.
     pub fn check_change(&self, record: &Record, leaving: &[String]) -> Result<String, Problem> {
@@ -322,6 +337,13 @@ mod tests {
         resize::retire(&mut record, "etcd-2", None);
         let refusal = health(2, &[(0, "SS")]).turn(&record, &[StackKind::Etcd(1)]).unwrap_err().to_string();
         assert!(refusal.contains("etcd needs both") && refusal.contains("berth etcd replace 2"), "{refusal}");
+    }
+
+    #[test]
+    fn no_member_is_rolled_while_a_majority_has_no_stack() {
+        let check = |stackless: &[String]| health(3, &[(0, "SDD")]).check_stackless(&record(3), stackless, false);
+        assert_eq!(check(&[name(1)]), Ok(()));
+        assert!(check(&[name(1), name(2)]).unwrap_err().to_string().contains("no quorum without etcd-1, etcd-2"));
     }
 
     #[test]

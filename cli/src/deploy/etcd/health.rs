@@ -72,6 +72,7 @@ impl Etcd<'_> {
         let may_go =
             |health: &Health| matches!(health.turn(&record, waiting), Ok(Turn::One(_) | Turn::Indispensable(_)));
         let health = self.look_until(deployed, may_go).await?;
+        self.check_stackless(&health, &record, deployed).await?;
         let turn = health.turn(&record, waiting)?;
         if health.members.values().any(|standing| *standing == Standing::Unheard) {
             say("warning: the agents of etcd's members do not answer, so their boot reports stand in for live health");
@@ -98,6 +99,13 @@ impl Etcd<'_> {
                 members
             }
         })
+    }
+
+    async fn check_stackless(&self, health: &Health, record: &Record, deployed: &Deployed) -> Result<()> {
+        let kinds = record.live().filter_map(|(name, _)| StackKind::from_suffix(name));
+        let stackless: Vec<_> = kinds.filter(|kind| deployed.created(kind).is_none()).collect();
+        let has_newcomer = try_join_all(stackless.iter().map(|kind| self.has_begun(kind))).await?.contains(&true);
+        Ok(health.check_stackless(record, &Vec::from_iter(stackless.iter().map(StackKind::suffix)), has_newcomer)?)
     }
 
     async fn look_until(&self, deployed: &Deployed, is_enough: impl Fn(&Health) -> bool) -> Result<Health> {

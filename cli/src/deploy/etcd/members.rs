@@ -48,10 +48,10 @@ impl Etcd<'_> {
     }
 
     /// Waits for what could change etcd behind the back of a removal. One of the `leaving` that is being created could
-    /// enter etcd's list just after it was found not to be there, and any other that is being updated could lose its node.
+    /// enter etcd's list just after it was found not to be there. Any other could lose its node to an update or a rollback.
     pub async fn await_stacks(&self, site: &Site<'_>, leaving: &[String], deployed: &Deployed) -> Result<()> {
         for (kind, stack) in deployed.stacks.iter().filter(|(kind, stack)| is_member(kind) && stack.status.is_busy()) {
-            if leaving.contains(&kind.suffix()) != stack.status.was_created() {
+            if leaving.contains(&kind.suffix()) != stack.status.was_created() || stack.status.creation_failed() {
                 operation::settle(site, kind, stack).await?;
             }
         }
@@ -133,7 +133,7 @@ impl Etcd<'_> {
         Ok(())
     }
 
-    async fn has_begun(&self, joiner: &StackKind) -> Result<bool> {
+    pub(super) async fn has_begun(&self, joiner: &StackKind) -> Result<bool> {
         let (record, volumes) = tokio::try_join!(self.record(), self.volumes())?;
         let own = record.members.get(&joiner.suffix()).map(|member| &member.volume_id);
         Ok(volumes.iter().any(|volume| Some(&volume.id) == own && volume.formatted))

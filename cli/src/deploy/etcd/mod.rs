@@ -7,14 +7,9 @@ mod replace;
 mod restore;
 mod snapshots;
 
-use std::time::Duration;
-
 use anyhow::{Context, Result};
 use berth_model::{Cluster, StackKind};
-use berth_shared::{
-    etcd::Record,
-    versioned::{FormatError, Versioned},
-};
+use berth_shared::{etcd::Record, versioned::Versioned};
 
 use crate::{
     aws::{Aws, cloudformation::Stack, ec2::Volume},
@@ -29,27 +24,16 @@ use crate::{
     error::Problem,
 };
 
-/// How often a compare-and-swap may lose before someone else is clearly at work.
-const ATTEMPTS: u32 = 10;
-
 impl Store {
     pub async fn etcd_record(&self) -> Result<Option<Record>> {
-        Ok(self.open_etcd_record(Record::from_json).await?.map(|(record, _)| record))
+        let key = self.layout.etcd_record();
+        let stored = self.bucket.get(&key).await?;
+        stored.map(|object| Record::from_json(&object.bytes)).transpose().with_context(|| self.bucket.uri(&key))
     }
 
     fn no_etcd_record(&self) -> Problem {
         let uri = self.bucket.uri(&self.layout.etcd_record());
         Problem::failed(format!("there is no etcd record {uri}")).remedy("run berth apply, which says more")
-    }
-
-    /// With its ETag.
-    async fn open_etcd_record(
-        &self,
-        open: fn(&[u8]) -> Result<Record, FormatError>,
-    ) -> Result<Option<(Record, String)>> {
-        let key = self.layout.etcd_record();
-        let Some(object) = self.bucket.get(&key).await? else { return Ok(None) };
-        Ok(Some((open(&object.bytes).with_context(|| self.bucket.uri(&key))?, object.etag)))
     }
 }
 
@@ -132,18 +116,13 @@ impl Etcd<'_> {
         .await
     }
 
-    /// Compare-and-swap. `decide` returns the record to write, if any, and is asked again after a lost race.
+    /// `decide` returns the record to write, if any, and is asked again after a lost race.
     pub async fn change(&self, decide: impl Fn(Option<&Record>) -> Result<Option<Record>, Problem>) -> Result<()> {
-        for attempt in 1..=ATTEMPTS {
-            let (record, etag) = self.store.open_etcd_record(Record::from_json_whole).await?.unzip();
-            let Some(next) = decide(record.as_ref())? else { return Ok(()) };
-            if self.store.bucket.swap(&self.store.layout.etcd_record(), etag.as_deref(), next.to_json()).await? {
-                return Ok(());
-            }
-            tokio::time::sleep(Duration::from_millis(50) * attempt).await;
-        }
-        let problem = Problem::failed(format!("someone else keeps changing the etcd record {}", self.uri()));
-        Err(problem.remedy("let the other berth command finish, and run berth apply again").into())
+        let revision = |stored: Option<&[u8]>| {
+            let record = stored.map(Record::from_json_whole).transpose().with_context(|| self.uri())?;
+            Ok(decide(record.as_ref())?.map(|next| next.to_json()))
+        };
+        self.store.revise(&self.store.layout.etcd_record(), revision).await
     }
 
     /// Without those of stateful pools, and with those that members have given up.
