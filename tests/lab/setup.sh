@@ -12,7 +12,7 @@ etcd=3.5.16
 coredns=1.8.4
 python_tools='moto[server]==5.2.7 cfn-lint==1.64.*'
 host_packages=(mmdebstrap systemd-container nftables iproute2 util-linux debian-archive-keyring python3-venv curl gpg gpg-agent
-    ca-certificates apt-utils rpm)
+    ca-certificates apt-utils jq rpm)
 image_packages=systemd,systemd-sysv,dbus,e2fsprogs,xfsprogs,util-linux,mount,procps,iproute2,nftables,iptables,conntrack,curl
 image_packages+=,ca-certificates,containerd,runc,containernetworking-plugins,etcd-client,etcd-server,busybox-static,cloud-init
 image_packages+=,openssh-server,sudo,passwd,locales,tzdata,fdisk,gdisk,gnupg,systemd-timesyncd,cloud-guest-utils,ucf

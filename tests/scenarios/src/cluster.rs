@@ -198,6 +198,15 @@ impl Cluster {
         self.lab.shell(instance, "timeout 300 berth-agent status --wait").map(drop)
     }
 
+    /// Runs `berth`, which must end with `exit` and have `saying` on standard error.
+    pub fn tells(&self, arguments: &[&str], exit: i32, saying: &str) -> Result<()> {
+        step(format!("berth {}", arguments.join(" ")));
+        let (code, _, told) = self.berth(arguments).watch()?;
+        ensure!(code == Some(exit), "berth exited with {code:?}, not {exit}");
+        ensure!(told.contains(saying), "berth does not say {saying:?}");
+        Ok(())
+    }
+
     /// Runs etcdctl on a member, against itself.
     pub fn etcdctl(&self, instance: &str, arguments: &str) -> Result<String> {
         let pki = "/etc/berth/pki";

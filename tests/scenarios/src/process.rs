@@ -13,8 +13,6 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-pub use crate::background::Background;
-
 /// The folder of berth and berth-agent, where they are not those beside this program.
 pub static UNDER_TEST: OnceLock<PathBuf> = OnceLock::new();
 
@@ -73,6 +71,28 @@ impl Run for Command {
         let output = child.wait_with_output()?;
         Ok((output.status.code(), String::from_utf8(output.stdout)?, echo.join().unwrap_or_default()))
     }
+}
+
+/// Returns what it printed on both streams.
+pub fn ends(command: &mut Command, exit: i32, saying: &[&str]) -> Result<String> {
+    let words: Vec<_> = command.get_args().map(|word| word.to_string_lossy()).take_while(|word| word != "-f").collect();
+    step(format!("berth {}", words.join(" ")));
+    let (code, output, told) = command.watch()?;
+    show(&output);
+    ensure!(code == Some(exit), "berth exited with {code:?}, not {exit}");
+    let all = output + &told;
+    for words in saying {
+        ensure!(all.contains(words), "berth does not say {words:?}");
+    }
+    Ok(all)
+}
+
+pub fn refused<T>(outcome: Result<T>, saying: &str) -> Result<()> {
+    let told = outcome.err().with_context(|| format!("nothing was refused with {saying:?}"))?.to_string();
+    // The first line is the command's, which may hold the same words.
+    let said = told.split_once(":\n").map_or(told.as_str(), |(_, said)| said);
+    ensure!(said.contains(saying), "it does not say {saying:?}: {told}");
+    Ok(())
 }
 
 pub fn step(title: impl std::fmt::Display) {

@@ -154,6 +154,10 @@ const NESTED: &[(&str, &str)] = &[
     ("AccessConfig", "AuthenticationMode BootstrapClusterCreatorAdminPermissions"),
     ("AccessPolicies", "PolicyArn AccessScope"),
     ("AccessScope", "Type"),
+    ("BucketEncryption", "ServerSideEncryptionConfiguration"),
+    ("ServerSideEncryptionConfiguration", "ServerSideEncryptionByDefault"),
+    ("ServerSideEncryptionByDefault", "SSEAlgorithm"),
+    ("PublicAccessBlockConfiguration", "BlockPublicAcls BlockPublicPolicy IgnorePublicAcls RestrictPublicBuckets"),
     ("VersioningConfiguration", "Status"),
     ("LifecycleConfiguration", "Rules"),
     ("LifecycleConfiguration.Rules", "Id Status Prefix ExpirationInDays ExpiredObjectDeleteMarker NoncurrentVersionExpiration \

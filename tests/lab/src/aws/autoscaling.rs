@@ -23,10 +23,6 @@ pub fn answer(call: &Call) -> Result<Value> {
         "DescribeAutoScalingInstances" => return describe_instances(call, account),
         "TerminateInstanceInAutoScalingGroup" => return terminate(call, account),
         "SetInstanceHealth" => set_instance_health(call, account)?,
-        "SetDesiredCapacity" => {
-            let name = named_group(call, account, "DesiredCapacity HonorCooldown")?.id.clone();
-            account.set_capacity(&name, params.required("DesiredCapacity")?.parse().map_err(Error::invalid)?)?;
-        }
         "SuspendProcesses" | "ResumeProcesses" => {
             let group = named_group(call, account, "ScalingProcesses")?;
             let processes = params.list("ScalingProcesses.member", "");

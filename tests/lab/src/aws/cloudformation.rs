@@ -119,10 +119,9 @@ fn turn_back(call: &Call, account: &mut Account) -> Result<Value> {
         "RollbackStack" => {
             params.only("StackName ClientRequestToken RoleARN").and_then(|()| operations::roll_back(call.lab, stack))
         }
-        _ => params.only("StackName ClientRequestToken RoleARN ResourcesToSkip").and_then(|()| {
-            let skipped = params.list("ResourcesToSkip.member", "").into_iter().map(String::from);
-            operations::continue_rollback(call.lab, stack, skipped.collect())
-        }),
+        _ => params
+            .only("StackName ClientRequestToken RoleARN")
+            .and_then(|()| operations::continue_rollback(call.lab, stack)),
     };
     outcome.map(|()| reply).inspect_err(|_| stack.token = earlier)
 }

@@ -52,21 +52,17 @@ pub fn roll_back(lab: &'static Lab, stack: &mut Stack) -> Result<()> {
         tokio::spawn(async move { operation.undo_creation().await });
     } else {
         stack.enter("UPDATE_ROLLBACK_IN_PROGRESS", Some("User Initiated"));
-        tokio::spawn(async move { operation.undo_update(&[]).await });
+        tokio::spawn(async move { operation.undo_update().await });
     }
     Ok(())
 }
 
-pub fn continue_rollback(lab: &'static Lab, stack: &mut Stack, skipped: Vec<String>) -> Result<()> {
+pub fn continue_rollback(lab: &'static Lab, stack: &mut Stack) -> Result<()> {
     let is_stuck = stack.status == "UPDATE_ROLLBACK_FAILED";
     check!(is_stuck, INVALID, "ContinueUpdateRollback cannot be called from current stack status");
-    for logical in &skipped {
-        let failed = stack.resources.get(logical).is_some_and(|resource| resource.failure.is_some());
-        check!(failed, INVALID, "{logical} is not in UPDATE_FAILED state, and cannot be skipped");
-    }
     stack.enter("UPDATE_ROLLBACK_IN_PROGRESS", Some("User Initiated"));
     let operation = Operation { lab, stack: stack.id.clone() };
-    tokio::spawn(async move { operation.undo_update(&skipped).await });
+    tokio::spawn(async move { operation.undo_update().await });
     Ok(())
 }
 
@@ -150,7 +146,7 @@ impl Operation {
         let failed = self.converge(deployment).await;
         if self.with(|stack| stack.called_off) {
             self.with(|stack| stack.enter("UPDATE_ROLLBACK_IN_PROGRESS", Some("User Initiated")));
-            return self.undo_update(&[]).await;
+            return self.undo_update().await;
         }
         let stays = self.with(|stack| stack.keeps_failed);
         let failure = if stays { "UPDATE_FAILED" } else { "UPDATE_ROLLBACK_IN_PROGRESS" };
@@ -161,17 +157,15 @@ impl Operation {
             self.remove(&apart(&before, &self.resources()), &previous.needs, false).await;
             self.with(|stack| stack.enter("UPDATE_COMPLETE", None));
         } else if !stays {
-            self.undo_update(&[]).await;
+            self.undo_update().await;
         }
     }
 
-    async fn undo_update(&self, skipped: &[String]) {
+    async fn undo_update(&self) {
         let Checkpoint { deployment, resources: before, attempted } = self.with(|stack| stack.checkpoint.clone());
         self.with(|stack| stack.deployment = deployment.clone());
         let after = self.resources();
-        let mut to_restore = before.clone();
-        to_restore.retain(|logical, _| !skipped.contains(logical));
-        let failed = walk(&deployment.needs, |logical| self.restore(logical, &to_restore, &after)).await;
+        let failed = walk(&deployment.needs, |logical| self.restore(logical, &before, &after)).await;
         self.conclude(&failed, "UPDATE_ROLLBACK_COMPLETE_CLEANUP_IN_PROGRESS", "UPDATE_ROLLBACK_FAILED", "update");
         if failed.is_empty() {
             self.with(|stack| stack.resources = before.clone());

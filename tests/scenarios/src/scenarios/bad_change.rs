@@ -4,15 +4,13 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{
-    Outcome,
-    operators::{calls, ends},
-};
+use super::{Outcome, operators::calls};
 use crate::{
+    background::Background,
     checks,
     cluster::Cluster,
     lab,
-    process::{Background, eventually, step, text},
+    process::{ends, eventually, step, text},
     repository,
     writer::Writer,
 };

@@ -8,15 +8,16 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use serde_json::Value;
 
 use super::Outcome;
 use crate::{
+    background::Background,
     checks,
     cluster::Cluster,
     lab,
-    process::{Background, Run, eventually, show, step, text},
+    process::{Run, eventually, refused, step, text},
     repository,
     writer::Writer,
 };
@@ -110,13 +111,13 @@ fn the_cas_rotate(cluster: &Cluster, writer: &Writer) -> Result<()> {
         writer.await_write()
     };
 
-    is_refused(&mut rotate("promote"), "no rotation has begun")?;
+    refused(rotate("promote").text(), "no rotation has begun")?;
     reach("trust")?;
     // It trusts both CAs, and has a certificate from the old one.
     fs::copy(cluster.kubeconfig(), &old_admin)?;
     let as_old_admin = || cluster.kubectl(&["get", "nodes", &format!("--kubeconfig={}", old_admin.display())]);
-    is_refused(&mut rotate("distrust"), "would skip a stage")?;
-    is_refused(&mut cluster.berth_in(&stale, &repository(FILE), &["apply", "--yes"]), "that credentials/ lacks")?;
+    refused(rotate("distrust").text(), "would skip a stage")?;
+    refused(cluster.berth_in(&stale, &repository(FILE), &["apply", "--yes"]).text(), "that credentials/ lacks")?;
 
     step("promote stops after etcd, and is taken back");
     let before = cluster.lab.running()?;
@@ -130,7 +131,7 @@ fn the_cas_rotate(cluster: &Cluster, writer: &Writer) -> Result<()> {
     ensure!(code == Some(1) && told.contains("recorded and not fully applied"), "{told}");
     cluster.lab.clear_faults()?;
     writer.await_write()?;
-    is_refused(&mut rotate("distrust"), "stage promote has not reached")?;
+    refused(rotate("distrust").text(), "stage promote has not reached")?;
     reach("trust")?;
     let kept = Vec::from_iter(cluster.lab.running()?.into_iter().filter(|(id, _)| before.contains_key(id)));
     ensure!(kept.len() == 2, "only etcd should have been replaced, and these are left: {kept:?}");
@@ -139,7 +140,7 @@ fn the_cas_rotate(cluster: &Cluster, writer: &Writer) -> Result<()> {
     reach("promote")?;
     eventually("the old certificate is still accepted", || as_old_admin().text())?;
     reach("distrust")?;
-    eventually("the old certificate is refused", || is_refused(&mut as_old_admin(), "logged in"))?;
+    eventually("the old certificate is refused", || refused(as_old_admin().text(), "logged in"))?;
     cluster.print(&["certs"])?;
     let now = listing(cluster)?;
     ensure!(fingerprints(&now).is_disjoint(&old) && signers(&now) == fingerprints(&now), "{now:#}");
@@ -158,13 +159,6 @@ fn only_the_new_ca_is_published(cluster: &Cluster) -> Result<()> {
             Ok(())
         })?;
     }
-    Ok(())
-}
-
-fn is_refused(command: &mut Command, words: &str) -> Result<()> {
-    let told = command.text().err().context("it was not refused")?.to_string();
-    ensure!(told.contains(words), "it does not say {words:?}: {told}");
-    show(told.lines().find(|line| line.contains(words)).unwrap_or_default());
     Ok(())
 }
 

@@ -120,6 +120,7 @@ pub fn run() -> Result<Outcome> {
     let calls = cluster.lab.list("calls")?;
     let spoilt = ["Unavailable", "Throttl", "RequestLimitExceeded", "SlowDown"];
     let spoilt = calls.iter().filter(|call| spoilt.iter().any(|code| text(&call["outcome"]).contains(code))).count();
+    ensure!(spoilt > 0, "no fault hit a call to AWS: try another seed, or more minutes");
     step(format!("seed {seed}, {length} s, {} blows: {dealt:?}", dealt.values().sum::<usize>()));
     show(&format!("{spoilt} of {} calls to AWS were refused or lost their reply", calls.len()));
     show(&format!("no acknowledged write was lost, and the longest gap in service was {gap:.1} s"));

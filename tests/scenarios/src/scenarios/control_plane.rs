@@ -6,10 +6,10 @@ use anyhow::{Context, Result, ensure};
 use base64::prelude::*;
 use serde_json::Value;
 
-use super::credentials::{refused, who_is};
+use super::credentials::who_is;
 use crate::{
     cluster::Cluster,
-    process::{Run, eventually, show, step, text},
+    process::{Run, eventually, refused, show, step, text},
     repository,
 };
 

@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path, process::Command};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use base64::prelude::*;
 use serde_json::{Value, json};
 
@@ -11,7 +11,7 @@ use crate::{
     checks,
     cluster::Cluster,
     lab::{self, Lab},
-    process::{Run, built, eventually, show, step, text},
+    process::{Run, built, eventually, refused, show, step, text},
     repository,
 };
 
@@ -138,10 +138,4 @@ pub fn who_is(cluster: &Cluster, credential: &[String]) -> Result<Value> {
     let authority = cluster.lab.folder.join("cluster/credentials/ca.pem");
     let mut kubectl = cluster.kubectl(&["auth", "whoami", "-o=json", "--server", &server, "--kubeconfig=/dev/null"]);
     Ok(kubectl.arg("--certificate-authority").arg(authority).args(credential).json()?["status"]["userInfo"].take())
-}
-
-pub fn refused<T>(outcome: Result<T>, saying: &str) -> Result<()> {
-    let told = outcome.err().with_context(|| format!("nothing was refused with {saying:?}"))?.to_string();
-    ensure!(told.contains(saying), "it does not say {saying:?}: {told}");
-    Ok(())
 }

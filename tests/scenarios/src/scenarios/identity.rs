@@ -12,7 +12,7 @@ use crate::{
     checks,
     cluster::Cluster,
     lab,
-    process::{Run, eventually, show, step, text},
+    process::{Run, eventually, refused, show, step, text},
     repository,
 };
 
@@ -68,7 +68,7 @@ fn a_node_is_only_itself(cluster: &Cluster, id: &str, node: &str, other: &str) -
     let name = &as_holder(cluster, &token, &WHO_AM_I).json()?["status"]["userInfo"]["username"];
     ensure!(*name == format!("system:node:{node}"), "it is {name}");
     as_holder(cluster, &token, &["annotate", "node", node, "note=mine"]).text()?;
-    must_fail(&mut as_holder(cluster, &token, &["annotate", "node", other, "note=mine"]), "Forbidden")?;
+    refused(as_holder(cluster, &token, &["annotate", "node", other, "note=mine"]).text(), "Forbidden")?;
 
     let address = |node| {
         let internal = r#"jsonpath={.status.addresses[?(@.type=="InternalIP")].address}"#;
@@ -81,8 +81,8 @@ fn a_node_is_only_itself(cluster: &Cluster, id: &str, node: &str, other: &str) -
         create.arg(&file);
         Ok(create)
     };
-    must_fail(&mut ask("other-client", CLIENT, other, &[])?, "Forbidden")?;
-    must_fail(&mut ask("other-subject", SERVING, other, &[address(node)?])?, "Forbidden")?;
+    refused(ask("other-client", CLIENT, other, &[])?.text(), "Forbidden")?;
+    refused(ask("other-subject", SERVING, other, &[address(node)?])?.text(), "Forbidden")?;
     let requests = [
         ("other-address", SERVING, vec![address(node)?, address(other)?], "Denied"),
         ("other-name", SERVING, vec![other.to_owned()], "Denied"),
@@ -112,7 +112,7 @@ fn people_get_their_groups(cluster: &Cluster) -> Result<()> {
     show(&user.to_string());
     ensure!(user["username"] == "ops:carol-example.com", "{user}");
     ensure!(user["groups"] == json!(["operators", "system:authenticated"]), "{user}");
-    must_fail(&mut as_principal(cluster, &operator, &["get", "nodes"])?, "Forbidden")?;
+    refused(as_principal(cluster, &operator, &["get", "nodes"])?.text(), "Forbidden")?;
     as_principal(cluster, "user/ann", &["get", "nodes"])?.text().map(drop)
 }
 
@@ -125,7 +125,7 @@ fn all_others_are_refused(cluster: &Cluster, id: &str, worker: &str) -> Result<(
         (as_principal(cluster, "user/bob", &WHO_AM_I)?, "user/bob: it is not listed"),
         (as_principal(cluster, &format!("role/stranger/{worker}"), &WHO_AM_I)?, "its role is not the instance's"),
     ] {
-        must_fail(&mut kubectl, "Unauthorized")?;
+        refused(kubectl.text(), "Unauthorized")?;
         show(&eventually("the controller has said why", || {
             let journal = cluster.lab.shell(&controller, "journalctl -u berth-identity -o cat")?;
             ensure!(!journal.contains("X-Amz-") && !journal.contains("k8s-aws-v1.aHR0"), "a token is in the journal");
@@ -167,13 +167,6 @@ fn as_principal(cluster: &Cluster, principal: &str, arguments: &[&str]) -> Resul
     let mut kubectl = without_certificate(cluster, arguments);
     kubectl.envs(serde_json::from_value::<BTreeMap<String, String>>(variables)?);
     Ok(kubectl)
-}
-
-fn must_fail(command: &mut Command, saying: &str) -> Result<()> {
-    let output = command.output()?;
-    let said = String::from_utf8_lossy(&output.stderr);
-    ensure!(!output.status.success() && said.contains(saying), "it was not {saying}: {said}");
-    Ok(())
 }
 
 fn certificate_request(name: &str, (signer, usage): (&str, &str), node: &str, hosts: &[String]) -> Result<Value> {

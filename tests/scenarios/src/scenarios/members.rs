@@ -50,8 +50,7 @@ pub fn resize() -> Result<Outcome> {
     let leader = cluster.lab.instance(&text(&before["leader"]))?;
     cluster.etcdctl(&leader, &format!("move-leader {}", text(&before["members"][4]["id"])))?;
     cluster.set("etcd.count=3");
-    let told = run(&cluster, &["apply", "--yes"], 0)?;
-    ensure!(told.contains("handing over"), "etcd-4 was not seen as the leader");
+    cluster.tells(&["apply", "--yes"], 0, "handing over")?;
     let handovers = "journalctl -u etcd | grep -c 'received MsgTimeoutNow'";
     let was_handed_the_lead =
         |member| cluster.lab.instance(member).and_then(|it| cluster.lab.shell(&it, handovers)).is_ok();
@@ -100,7 +99,7 @@ pub fn replace() -> Result<Outcome> {
     })?;
     cluster.print(&["etcd", "status"])?;
     refused(&cluster, &["0"], 1, "while etcd-1 is down")?;
-    run(&cluster, &["etcd", "replace", "1", "--yes"], 0)?;
+    cluster.tells(&["etcd", "replace", "1", "--yes"], 0, "serves from")?;
     members_are(&cluster, &["etcd-0", "etcd-1", "etcd-2"])?;
     let renewed = lab.berth("etcd-1.1")?;
     ensure!(renewed.address == lost.address && renewed.volume != lost.volume, "{lost:?} became {renewed:?}");
@@ -109,7 +108,7 @@ pub fn replace() -> Result<Outcome> {
     step("the zone of etcd-2 is lost");
     let stranded = lab.berth("etcd-2")?;
     lab.run(&["lose-zone", "eu-west-1c"])?;
-    run(&cluster, &["etcd", "replace", "2", "--subnet", "a", "--yes"], 0)?;
+    cluster.tells(&["etcd", "replace", "2", "--subnet", "a", "--yes"], 0, "serves from")?;
     let moved = members_are(&cluster, &["etcd-0", "etcd-1", "etcd-2"])?;
     ensure!(moved["members"][2]["zone"] == "eu-west-1a" && moved["keptVolumes"][0] == *stranded.volume, "{moved}");
 
@@ -124,7 +123,7 @@ pub fn replace() -> Result<Outcome> {
 
     step("the zone comes back, and so does the member: beside its old volume and interface");
     lab.clear_faults()?;
-    run(&cluster, &["etcd", "replace", "etcd-2", "--subnet", "c", "--yes"], 0)?;
+    cluster.tells(&["etcd", "replace", "etcd-2", "--subnet", "c", "--yes"], 0, "serves from")?;
     let back = members_are(&cluster, &["etcd-0", "etcd-1", "etcd-2"])?;
     ensure!(back["members"][2]["zone"] == "eu-west-1c" && back["members"][2]["volumeId"] != *stranded.volume, "{back}");
     writer.finish(&cluster)?;
@@ -157,25 +156,15 @@ pub fn lone_member() -> Result<Outcome> {
     checks::write_object(&cluster, "precious")?;
 
     refused(&cluster, &["0"], 1, "no member would be left")?;
-    ensure!(run(&cluster, &["roll", "etcd", "--yes"], 0)?.contains("the Kubernetes API is down until"), "no warning");
+    cluster.tells(&["roll", "etcd", "--yes"], 0, "the Kubernetes API is down until")?;
     let snapshots = cluster.berth(&["etcd", "snapshots"]).text()?;
     ensure!(snapshots.contains("before replacing the node of etcd-0"), "{snapshots}");
     checks::object_is_there(&cluster, "precious")?;
     Ok(Outcome::Passed)
 }
 
-/// Returns what the operator is told.
-fn run(cluster: &Cluster, arguments: &[&str], exit: i32) -> Result<String> {
-    step(format!("berth {}", arguments.join(" ")));
-    let (code, _, told) = cluster.berth(arguments).watch()?;
-    ensure!(code == Some(exit), "berth exited with {code:?}, not {exit}");
-    Ok(told)
-}
-
 fn refused(cluster: &Cluster, arguments: &[&str], exit: i32, because: &str) -> Result<()> {
-    let told = run(cluster, &[&["etcd", "replace", "--yes"], arguments].concat(), exit)?;
-    ensure!(told.contains(because), "the refusal does not say {because:?}");
-    Ok(())
+    cluster.tells(&[&["etcd", "replace", "--yes"], arguments].concat(), exit, because)
 }
 
 fn status(cluster: &Cluster) -> Result<Value> {

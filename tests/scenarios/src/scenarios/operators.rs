@@ -7,10 +7,11 @@ use serde_json::Value;
 
 use super::Outcome;
 use crate::{
+    background::Background,
     checks,
     cluster::Cluster,
     lab,
-    process::{Background, Run, built, show, step, text},
+    process::{Run, built, ends, step, text},
     repository,
     writer::Writer,
 };
@@ -32,20 +33,6 @@ pub fn run() -> Result<Outcome> {
     checks::nodes_are_ready(&cluster)?;
     writer.finish(&cluster)?;
     Ok(Outcome::Passed)
-}
-
-/// Returns what it printed on both streams.
-pub fn ends(command: &mut Command, exit: i32, saying: &[&str]) -> Result<String> {
-    let words: Vec<_> = command.get_args().map(|word| word.to_string_lossy()).take_while(|word| word != "-f").collect();
-    step(format!("berth {}", words.join(" ")));
-    let (code, output, told) = command.watch()?;
-    show(&output);
-    ensure!(code == Some(exit), "berth exited with {code:?}, not {exit}");
-    let all = output + &told;
-    for words in saying {
-        ensure!(all.contains(words), "berth does not say {words:?}");
-    }
-    Ok(all)
 }
 
 /// Each stack that is to change, as `action name`.

@@ -7,10 +7,11 @@ use serde_json::Value;
 
 use super::Outcome;
 use crate::{
+    background::Background,
     checks,
     cluster::Cluster,
     lab,
-    process::{Background, Run, built, eventually, show, step, text},
+    process::{Run, built, eventually, show, step, text},
     repository,
     writer::Writer,
 };
@@ -39,7 +40,7 @@ pub fn same_cluster() -> Result<Outcome> {
     for member in MEMBERS {
         cluster.lab.run(&["lose-volume", &text(&cluster.lab.part_of_berth("volumes", member)?["id"])])?;
     }
-    berth(&cluster, &["etcd", "restore", "--yes", "--move=2=a", &snapshot], 0, "etcd-1 shows no working volume")?;
+    cluster.tells(&["etcd", "restore", "--yes", "--move=2=a", &snapshot], 0, "etcd-1 shows no working volume")?;
     let after = Instant::now();
     members_agree_above(&cluster, highest)?;
     writer.finish_restored(&cluster, before..after)?;
@@ -52,7 +53,7 @@ pub fn same_cluster() -> Result<Outcome> {
 
     step("a change that would come with a new volume is shown before the question");
     cluster.set("etcd.dataVolume.size=2");
-    berth(&cluster, &["etcd", "restore", "--move=2=b"], 2, "grows from 1 to 2 GiB")?;
+    cluster.tells(&["etcd", "restore", "--move=2=b"], 2, "grows from 1 to 2 GiB")?;
     Ok(Outcome::Passed)
 }
 
@@ -65,7 +66,7 @@ fn a_damaged_snapshot_is_refused(cluster: &Cluster) -> Result<()> {
     bytes[5000] ^= 1;
     cluster.lab.write_object(&path, &bytes)?;
     let records = cluster.lab.objects_written("/etcd/record.json")?.len();
-    berth(cluster, &["etcd", "restore", "--yes", &name], 1, "is damaged")?;
+    cluster.tells(&["etcd", "restore", "--yes", &name], 1, "is damaged")?;
     ensure!(cluster.lab.objects_written("/etcd/record.json")?.len() == records, "the record was written");
     checks::object_is_there(cluster, "too-late")
 }
@@ -79,8 +80,8 @@ fn an_interrupted_restore_keeps_the_old_data(cluster: &Cluster, snapshot: &str) 
     restore.interrupt()?;
     restore.wait()?;
     cluster.lab.run(&["reboot", &cluster.lab.instance("etcd-1")?])?;
-    berth(cluster, &["apply", "--yes"], 1, "berth etcd restore")?;
-    berth(cluster, &["etcd", "restore"], 0, "1 of 1 restarted")?;
+    cluster.tells(&["apply", "--yes"], 1, "berth etcd restore")?;
+    cluster.tells(&["etcd", "restore"], 0, "1 of 1 restarted")?;
 
     members_agree_above(cluster, highest)?;
     for member in MEMBERS {
@@ -110,8 +111,8 @@ fn two_blank_members_found_nothing(cluster: &Cluster) -> Result<()> {
     for instance in &blank {
         cluster.lab.shell(instance, "! ls /var/lib/etcd/data/member/wal/*.wal")?;
     }
-    berth(cluster, &["etcd", "snapshot"], 1, "no etcd member has quorum")?;
-    berth(cluster, &["etcd", "snapshot", "--without-quorum"], 0, "etcd-0 had no quorum")
+    cluster.tells(&["etcd", "snapshot"], 1, "no etcd member has quorum")?;
+    cluster.tells(&["etcd", "snapshot", "--without-quorum"], 0, "etcd-0 had no quorum")
 }
 
 // ETCD-4
@@ -149,21 +150,21 @@ pub fn new_cluster() -> Result<Outcome> {
 
     let stranger = old.successor("stranger")?;
     stranger.create()?;
-    berth(&stranger, &["etcd", "restore", "--yes", "--from", &from], 1, "berth credentials --inherit")?;
+    stranger.tells(&["etcd", "restore", "--yes", "--from", &from], 1, "berth credentials --inherit")?;
     stranger.destroy()?;
 
     let new = stranger.successor("heir")?;
     new.lock(&built("berth-agent"))?;
-    berth(&new, &["credentials", "--inherit", &credentials], 0, "took over the encryption key")?;
+    new.tells(&["credentials", "--inherit", &credentials], 0, "took over the encryption key")?;
     new.apply()?;
     new.write_kubeconfig()?;
     new.print(&["etcd", "snapshots", "--from", &from])?;
-    berth(&new, &["etcd", "restore", "--yes", "--from", &from], 0, "restored from-")?;
+    new.tells(&["etcd", "restore", "--yes", "--from", &from], 0, "restored from-")?;
     writer.finish_restored(&new, before..Instant::now())?;
     checks::object_is_there(&new, "last-word")?;
     secret_reads_back(&new)?;
     checks::nodes_are_ready(&new)?;
-    berth(&new, &["roll", "controllers", "--yes"], 0, "")?;
+    new.tells(&["roll", "controllers", "--yes"], 0, "")?;
     secret_reads_back(&new)?;
     Ok(Outcome::Passed)
 }
@@ -183,9 +184,9 @@ pub fn without_quorum() -> Result<Outcome> {
     cluster.lab.shell(&cluster.lab.instance("etcd-1")?, "systemctl stop etcd")?;
 
     cluster.set("etcd.internalDomainName=etcd.example.internal");
-    berth(&cluster, &["etcd", "restore", "--yes", &snapshot], 1, "refused")?;
+    cluster.tells(&["etcd", "restore", "--yes", &snapshot], 1, "the file changes what")?;
     cluster.undo_last_setting();
-    berth(&cluster, &["etcd", "restore", "--yes", &snapshot], 0, "etcd-2 shows no working volume")?;
+    cluster.tells(&["etcd", "restore", "--yes", &snapshot], 0, "etcd-2 shows no working volume")?;
 
     step("the survivor's data was saved, and so was the outcome");
     let listed = cluster.berth(&["etcd", "snapshots", "--json"]).list()?;
@@ -199,8 +200,8 @@ pub fn without_quorum() -> Result<Outcome> {
     wrong.interrupt()?;
     wrong.wait()?;
     let right = text(&saved["name"]);
-    berth(&cluster, &["etcd", "restore", "--yes", &right], 1, "--start-over")?;
-    berth(&cluster, &["etcd", "restore", "--yes", "--start-over", &right], 0, &format!("restored {right}: epoch 4"))?;
+    cluster.tells(&["etcd", "restore", "--yes", &right], 1, "--start-over")?;
+    cluster.tells(&["etcd", "restore", "--yes", "--start-over", &right], 0, &format!("restored {right}: epoch 4"))?;
     checks::object_is_there(&cluster, "too-late")?;
     Ok(Outcome::Passed)
 }
@@ -229,14 +230,6 @@ fn take(cluster: &Cluster) -> Result<String> {
     let name = cluster.berth(&["etcd", "snapshot"]).text()?;
     show(&name);
     Ok(name.trim().into())
-}
-
-fn berth(cluster: &Cluster, arguments: &[&str], exit_code: i32, saying: &str) -> Result<()> {
-    step(format!("berth {}", arguments.join(" ")));
-    let (code, _, told) = cluster.berth(arguments).watch()?;
-    ensure!(code == Some(exit_code), "it exited with {code:?}, not {exit_code}");
-    ensure!(told.contains(saying), "it did not say {saying:?}");
-    Ok(())
 }
 
 fn header(cluster: &Cluster, member: &str) -> Result<Value> {

@@ -48,9 +48,18 @@ pub fn run() -> Result<Outcome> {
 
     step("every fault was met");
     let calls = cluster.lab.list("calls")?;
-    for action in ["Decrypt", "AttachVolume", "AssociateAddress", "CreateTags", "SignalResource"] {
-        ensure!(calls.iter().any(|call| call["action"] == action && call["outcome"] != "ok"), "no {action} failed");
+    let count = |key: &str, value: &str, code: &str| {
+        calls.iter().filter(|call| call[key] == value && text(&call["outcome"]).contains(code)).count()
+    };
+    let outages = [("imds", "Unavailable"), ("s3", "Unavailable")];
+    for (service, code) in [("ec2", "RequestLimitExceeded"), ("kms", "Throttling")].into_iter().chain(outages) {
+        ensure!(count("service", service, code) >= 8, "{service} did not answer {code} eight times");
     }
+    for action in ["AttachVolume", "AssociateAddress", "CreateTags", "SignalResource"] {
+        ensure!(count("action", action, "Unavailable") >= 2, "{action} did not lose two replies");
+    }
+    // The outage of S3 can account for eight.
+    ensure!(count("action", "PutObject", "Unavailable") > 8, "PutObject lost no reply");
     for member in ["etcd-0", "etcd-1", "etcd-2"] {
         let holder = cluster.lab.berth(member)?.holder;
         ensure!(holder == cluster.lab.instance(member)?, "{member} is held by {holder}");

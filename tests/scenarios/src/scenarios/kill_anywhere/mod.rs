@@ -33,6 +33,7 @@ pub fn run() -> Result<Outcome> {
     let calm = create("kill-anywhere-calm", lab::Options::default())?;
     let (expected, mut steps) = (observe(&calm)?, Vec::new());
     for group in GROUPS {
+        calm.lab.says(&calm.lab.instance(group)?, "cat /run/fleeting", "ran")?;
         let report = calm.report(&calm.lab.instance(group)?)?;
         steps.push(Vec::from_iter(report["steps"].as_array().into_iter().flatten().map(|step| text(&step["name"]))));
     }

@@ -59,7 +59,7 @@ impl Places {
         objects.dedup();
         for object in objects.iter().filter(|object| !object.contains("/binaries/")) {
             match lab.read_object(object) {
-                Err(deleted) if deleted.to_string().contains("404") => {}
+                Err(deleted) if deleted.to_string().contains("returned error: 404") => {}
                 read => self.add("the bucket", read?),
             }
         }

@@ -2,10 +2,10 @@
 
 use anyhow::{Context, Result};
 
-use super::{super::credentials::refused, Node, Sealed};
+use super::{Node, Sealed};
 use crate::{
     cluster::Cluster,
-    process::{Run, show, step, text},
+    process::{Run, refused, show, step, text},
 };
 
 const DENIED: &str = "AccessDenied";
