@@ -79,6 +79,8 @@ mod tests {
         assert_eq!(render("$up. ${up}s $other {{ up }}").unwrap(), "5. 5s $other {{ up }}");
         assert_eq!(render("## template: jinja\n$up {{ up }}").unwrap(), "$up 5");
         assert!(render("## template:jinja\n{% if %}").unwrap_err().starts_with("template line 2: "));
+        // As in cloud-init.
+        assert!(render("## template: cheetah\n$up").unwrap_err().contains("must name `jinja` or `basic`"));
     }
 
     // LOG-1

@@ -126,6 +126,9 @@ impl Opened {
         let rendered = target.render()?;
         let stacks = options.select(&rendered);
         let findings = Findings { bundles: reasons::bundles(&rendered), ..target.examine(&stacks, options).await? };
+        for retired in target.retired_stacks(options).await? {
+            target.deployed.stacks.remove(&retired);
+        }
         preview(&target.site(), findings, &stacks, &target.deployed).await
     }
 }

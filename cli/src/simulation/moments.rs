@@ -128,7 +128,7 @@ fn the_first_member_is_not_rolled_while_a_newcomer_with_a_vote_has_no_stack() {
     while world(|world| world.has_quorum()) {
         tick();
     }
-    assert!(!run(roll("etcd-0"), File::default()) && first("has not finished joining").is_some(), "{}", trace());
+    assert!(!run(roll("etcd-0"), File::default()) && first("berth apply --only etcd-1.").is_some(), "{}", trace());
     assert!(run(Command::Apply, File::default()), "{}", trace());
 }
 

@@ -153,18 +153,17 @@ impl Health {
     }
 
     /// A new node signals only with quorum. So none may be launched while that waits for members that have no stack:
-    /// its update and its rollback would both fail. `has_newcomer` says that one of those has begun to join.
-    pub fn check_stackless(&self, record: &Record, stackless: &[String], has_newcomer: bool) -> Result<(), Problem> {
-        if self.has_quorum() {
+    /// its update and its rollback would both fail. `stackless` leaves out newcomers that have not begun to join.
+    pub fn check_stackless(&self, record: &Record, stackless: &[String]) -> Result<(), Problem> {
+        let older = || record.live().filter(|(_, member)| member.state != MemberState::Joining);
+        let missing = older().filter(|(name, _)| stackless.contains(name)).count();
+        let lacks_newcomer = stackless.len() > missing && self.newcomer_has_cost_quorum(record);
+        if self.has_quorum() || (missing * 2 < older().count() && !lacks_newcomer) {
             return Ok(());
         }
-        let voters = || record.live().filter(|(_, member)| member.state != MemberState::Joining).map(|(name, _)| name);
-        let missing: Vec<_> = voters().filter(|name| stackless.contains(name)).collect();
-        if missing.len() * 2 > voters().count() {
-            let problem = Problem::failed(format!("refused: etcd can have no quorum without {}", list(missing)));
-            return Err(problem.remedy("first run berth apply, which creates them"));
-        }
-        if has_newcomer { self.check_newcomers(record, &[]) } else { Ok(()) }
+        let only: String = stackless.iter().map(|name| format!(" --only {name}")).collect();
+        Err(Problem::failed(format!("refused: etcd has no quorum without {}", list(stackless)))
+            .remedy(format!("first run berth apply{only}. If that does not bring it back, run berth etcd restore")))
     }
 
     /// Membership changes only with quorum, and with every voter serving but those that are `leaving`.
@@ -209,12 +208,10 @@ impl Health {
 
     /// One whose stack failed just after it was given a vote needs nothing but a new node.
     fn check_newcomers(&self, record: &Record, leaving: &[String]) -> Result<(), Problem> {
-        let (newcomers, older): (Vec<_>, Vec<_>) = record.live().partition(|(_, it)| it.state == MemberState::Joining);
-        let running = older.iter().filter(|(name, _)| self.members.get(*name).and_then(Standing::status).is_some());
-        // With no quorum to ask, a vote shows only in that the others would be a majority without it.
-        let has_cost_quorum = !self.has_quorum() && running.count() * 2 > older.len();
+        let mut newcomers = record.live().filter(|(_, it)| it.state == MemberState::Joining);
+        let has_cost_quorum = self.newcomer_has_cost_quorum(record);
         let is_missed = |name| has_cost_quorum || (self.votes(record, name) && !leaving.contains(name));
-        match newcomers.into_iter().find(|(name, _)| self.is_down(name) && is_missed(*name)) {
+        match newcomers.find(|(name, _)| self.is_down(name) && is_missed(*name)) {
             Some((name, _)) if resize::fits_a_count(record) => {
                 let cause = format!("refused: etcd needs {name}, which has not finished joining: {}", self.why(name));
                 let count = record.members.len();
@@ -225,6 +222,13 @@ impl Health {
             }
             _ => Ok(()),
         }
+    }
+
+    /// With no quorum to ask, a vote shows only in that the others would be a majority without it.
+    fn newcomer_has_cost_quorum(&self, record: &Record) -> bool {
+        let older = || record.live().filter(|(_, member)| member.state != MemberState::Joining);
+        let running = older().filter(|(name, _)| self.members.get(*name).and_then(Standing::status).is_some());
+        !self.has_quorum() && running.count() * 2 > older().count()
     }
 
     fn votes(&self, record: &Record, name: &String) -> bool {
@@ -340,10 +344,14 @@ mod tests {
     }
 
     #[test]
-    fn no_member_is_rolled_while_a_majority_has_no_stack() {
-        let check = |stackless: &[String]| health(3, &[(0, "SDD")]).check_stackless(&record(3), stackless, false);
-        assert_eq!(check(&[name(1)]), Ok(()));
-        assert!(check(&[name(1), name(2)]).unwrap_err().to_string().contains("no quorum without etcd-1, etcd-2"));
+    fn no_member_is_rolled_while_half_have_no_stack() {
+        let check = |letters: &str, stackless: &[String]| {
+            health(letters.len(), &[(0, letters)]).check_stackless(&record(letters.len()), stackless)
+        };
+        assert_eq!(check("SDD", &[name(1)]), Ok(()));
+        assert!(check("SD", &[name(1)]).is_err());
+        let refusal = check("SDD", &[name(1), name(2)]).unwrap_err().to_string();
+        assert!(refusal.contains("berth apply --only etcd-1 --only etcd-2"), "{refusal}");
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use anyhow::Result;
 use berth_model::StackKind;
 use berth_shared::{
-    etcd::Record,
+    etcd::{MemberState, Record},
     mailbox::Ask,
     membership::{Remove, Survey, View},
     report::ETCD_HEALTHY,
@@ -72,7 +72,7 @@ impl Etcd<'_> {
         let may_go =
             |health: &Health| matches!(health.turn(&record, waiting), Ok(Turn::One(_) | Turn::Indispensable(_)));
         let health = self.look_until(deployed, may_go).await?;
-        self.check_stackless(&health, &record, deployed).await?;
+        health.check_stackless(&record, &self.stackless(&record, deployed).await?)?;
         let turn = health.turn(&record, waiting)?;
         if health.members.values().any(|standing| *standing == Standing::Unheard) {
             say("warning: the agents of etcd's members do not answer, so their boot reports stand in for live health");
@@ -101,11 +101,16 @@ impl Etcd<'_> {
         })
     }
 
-    async fn check_stackless(&self, health: &Health, record: &Record, deployed: &Deployed) -> Result<()> {
-        let kinds = record.live().filter_map(|(name, _)| StackKind::from_suffix(name));
-        let stackless: Vec<_> = kinds.filter(|kind| deployed.created(kind).is_none()).collect();
-        let has_newcomer = try_join_all(stackless.iter().map(|kind| self.has_begun(kind))).await?.contains(&true);
-        Ok(health.check_stackless(record, &Vec::from_iter(stackless.iter().map(StackKind::suffix)), has_newcomer)?)
+    /// The members that may have a vote, and have no stack.
+    async fn stackless(&self, record: &Record, deployed: &Deployed) -> Result<Vec<String>> {
+        let mut names = Vec::new();
+        for (name, member) in record.live() {
+            let Some(kind) = StackKind::from_suffix(name).filter(|it| deployed.created(it).is_none()) else { continue };
+            if member.state != MemberState::Joining || self.has_begun(&kind).await? {
+                names.push(name.clone());
+            }
+        }
+        Ok(names)
     }
 
     async fn look_until(&self, deployed: &Deployed, is_enough: impl Fn(&Health) -> bool) -> Result<Health> {

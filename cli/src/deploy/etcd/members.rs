@@ -49,12 +49,15 @@ impl Etcd<'_> {
 
     /// Waits for what could change etcd behind the back of a removal. One of the `leaving` that is being created could
     /// enter etcd's list just after it was found not to be there. Any other could lose its node to an update or a rollback.
-    pub async fn await_stacks(&self, site: &Site<'_>, leaving: &[String], deployed: &Deployed) -> Result<()> {
-        for (kind, stack) in deployed.stacks.iter().filter(|(kind, stack)| is_member(kind) && stack.status.is_busy()) {
+    pub async fn await_stacks(&self, site: &Site<'_>, leaving: &[String], deployed: &mut Deployed) -> Result<()> {
+        for (kind, stack) in
+            deployed.stacks.iter_mut().filter(|(kind, stack)| is_member(kind) && stack.status.is_busy())
+        {
             if leaving.contains(&kind.suffix()) != stack.status.was_created() || stack.status.creation_failed() {
-                operation::settle(site, kind, stack).await?;
+                *stack = operation::settle(site, kind, stack).await?;
             }
         }
+        deployed.stacks.retain(|_, stack| !stack.status.is_deleted());
         Ok(())
     }
 

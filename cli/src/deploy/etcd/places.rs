@@ -8,6 +8,7 @@ use super::Etcd;
 use crate::{
     decide::plan::entry::Entry,
     deploy::{Options, Site, Target, plan::preview},
+    deployed::Deployed,
     local::files,
     terminal::say,
 };
@@ -37,9 +38,15 @@ impl Target {
     }
 
     pub async fn delete_retired_members(&mut self) -> Result<()> {
+        let (etcd, site, deployed) = self.etcd_and_stacks();
+        etcd.delete_retired(&site, deployed).await
+    }
+
+    /// Borrowed apart, for work that changes the stacks.
+    pub(super) fn etcd_and_stacks(&mut self) -> (Etcd<'_>, Site<'_>, &mut Deployed) {
         let Self { aws, store, folder, lock, deployed, lease, .. } = self;
         let etcd = Etcd { aws, store, cluster: &folder.cluster, cluster_id: &lock.cluster_id };
-        etcd.delete_retired(&Site::new(aws, Some(store)).under(lease.as_ref()), deployed).await
+        (etcd, Site::new(aws, Some(store)).under(lease.as_ref()), deployed)
     }
 
     /// In memory. With this, a lock that is older than a replacement cannot undo it.

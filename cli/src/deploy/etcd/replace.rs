@@ -52,14 +52,14 @@ impl Target {
 
     /// Once this has ended, any `berth apply` would do the rest.
     async fn remove_members(
-        &self,
+        &mut self,
         record: &Record,
         names: &[String],
         subnet: Option<&str>,
         options: &Options,
     ) -> Result<()> {
-        let (etcd, deployed) = (self.etcd(), &self.deployed);
-        etcd.await_stacks(&self.site(), names, deployed).await?;
+        let (etcd, site, deployed) = self.etcd_and_stacks();
+        etcd.await_stacks(&site, names, deployed).await?;
         let health = etcd.health(deployed).await?;
         health.check_replacement(record, names)?;
 
@@ -76,7 +76,7 @@ impl Target {
             if !options.assume_yes {
                 confirm(&format!("This removes {leaving} from etcd until the new volume has caught up."), "yes")?;
             }
-            self.store.snapshot_now(&format!("before replacing {leaving}")).await?;
+            etcd.store.snapshot_now(&format!("before replacing {leaving}")).await?;
         }
 
         // Those that are down go first, so that the rest stay a majority.
