@@ -15,7 +15,7 @@ mod logs;
 mod manual;
 mod plan;
 mod pull;
-mod render;
+pub mod render;
 mod roll;
 mod schema;
 mod status;

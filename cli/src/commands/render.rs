@@ -38,8 +38,8 @@ pub struct Args {
 
 /// What a render wrote, which is all that a later one may delete.
 #[derive(Default, Serialize, Deserialize)]
-struct Manifest {
-    files: BTreeSet<String>,
+pub struct Manifest {
+    pub files: BTreeSet<String>,
 }
 
 impl Versioned for Manifest {

@@ -4,6 +4,8 @@ mod cortex;
 mod crossplane;
 mod pharmer;
 
+use std::io::Write;
+
 use serde_json::json;
 
 use super::*;
@@ -42,7 +44,8 @@ fn warnings(text: &str) -> Vec<String> {
 fn every_published_sample_imports_with_the_sets_that_it_asks_for() {
     let samples = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/samples");
     if !samples.exists() {
-        return eprintln!("skipped: there is no {}", samples.display());
+        // Past the harness, which would hide it.
+        return writeln!(std::io::stderr(), "SKIPPED: {} is absent", samples.display()).unwrap();
     }
     let mut count = 0;
     for format in ["cortex", "crossplane", "pharmer"] {
