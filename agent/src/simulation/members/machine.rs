@@ -225,10 +225,12 @@ impl Machine for &Rc<Node> {
 
     async fn unpack(&self, staged: &Path, arguments: Vec<String>) -> Result<PathBuf> {
         pause(100..5_000).await;
+        // An instance that was stopped can start again just before its berth is released.
+        let volume = self.volume().ok_or_else(|| Problem::fatal("the volume is gone"))?;
         let flag = |name| arguments.iter().find_map(|argument| argument.strip_prefix(name)).unwrap();
         let mut etcd = self.world.etcd.borrow_mut();
         let cluster = etcd.cluster_of(flag("--initial-cluster="), flag("--initial-cluster-token="));
-        let log = etcd.new_log(cluster, flag("--initial-advertise-peer-urls="), &self.volume().unwrap());
+        let log = etcd.new_log(cluster, flag("--initial-advertise-peer-urls="), &volume);
         let draft = staged.with_file_name("data");
         write_log(&draft, log.map_err(Problem::fatal)?);
         Ok(draft)
