@@ -55,30 +55,35 @@ impl Process {
         }
     }
 
+    fn interrupt(mut self) {
+        self.strike(Blow::Interrupted);
+        assert!(!self.finish());
+    }
+
     /// Says whether it succeeded.
     fn finish(mut self) -> bool {
         std::iter::repeat_with(|| self.turn(tick())).flatten().next().unwrap()
     }
 }
 
-fn interrupt(command: Command, after: &str) {
+fn until(command: Command, event: &str) -> Process {
     let mut process = Process::start("ann", command, File::default());
-    process.step_until(|world| world.trace.iter().any(|line| line.contains(after)));
-    process.strike(Blow::Interrupted);
-    assert!(!process.finish());
+    process.step_until(|world| world.trace.iter().any(|line| line.contains(event)));
+    process
 }
 
 #[test]
 fn a_command_that_is_held_up_does_not_take_the_agents_for_silent() {
     let long = Duration::from_secs(100);
     for (steps, blow) in (0..48).flat_map(|steps| [(steps, Blow::Stalled(long)), (steps, Blow::Asleep(long))]) {
-        three_members(steps);
+        three_members(0);
         trouble("etcd-0", Trouble::Mute, 600);
-        trouble("etcd-1", Trouble::Crashed, 600);
+        trouble("etcd-1", Trouble::Stopped, 600);
         let mut process = Process::start("ann", roll("etcd-2"), File::default());
         // The first witness is given up on, and the others are about to be asked.
         process.step_until(|world| !world.requests.is_empty());
         process.step_until(|world| world.requests.is_empty());
+        world(|world| world.nodes.iter_mut().for_each(|node| node.looks_at = world.now + Duration::from_secs(3)));
         (0..steps).for_each(|_| process.step());
         process.strike(blow);
         assert!(!process.finish() && first("no healthy node in etcd-1").is_some(), "{}", trace());
@@ -88,16 +93,25 @@ fn a_command_that_is_held_up_does_not_take_the_agents_for_silent() {
 #[test]
 fn a_roll_waits_for_the_removal_that_an_interrupted_command_asked_for() {
     three_members(0);
-    interrupt(replace("etcd-0"), "asks for etcd-remove");
+    let process = until(replace("etcd-0"), "asks for etcd-remove");
     trouble("etcd-1", Trouble::Mute, 60);
+    process.interrupt();
     assert!(!run(roll("etcd-2"), File::default()), "{}", trace());
     assert!(first("etcd-0 is removed").is_some() && first("executes a change").is_none(), "{}", trace());
 }
 
 #[test]
+fn a_member_is_not_removed_while_another_is_down() {
+    begin(5);
+    trouble("etcd-1", Trouble::Crashed, 600);
+    let is_replaced = run(replace("etcd-0"), File { members: 5, ..File::default() });
+    assert!(!is_replaced && first("is removed").is_none() && first("while etcd-1 is down").is_some(), "{}", trace());
+}
+
+#[test]
 fn a_member_is_not_removed_while_another_s_stack_could_still_roll_back() {
     three_members(0);
-    interrupt(roll("etcd-1"), "etcd-1 launches");
+    until(roll("etcd-1"), "etcd-1 launches").interrupt();
     let is_up = |world: &World| world.voters().all(|peer| world.runs(peer));
     while !world(|world| is_up(world)) {
         world(|world| world.pass(INSTANT));
@@ -112,7 +126,7 @@ fn a_retired_member_is_not_rolled_and_its_stuck_stack_holds_up_no_apply() {
     three_members(0);
     world(|world| world.lose_volume_of("etcd-0"));
     assert!(!run(roll("etcd-0"), File::default()) && first("is UPDATE_ROLLBACK_FAILED").is_some(), "{}", trace());
-    interrupt(replace("etcd-0"), "etcd-0 retired");
+    until(replace("etcd-0"), "etcd-0 retired").interrupt();
     assert!(!run(roll("etcd"), File::default()) && first("etcd-0 has left etcd").is_some(), "{}", trace());
     assert!(run(Command::Apply, File::default()), "{}", trace());
     assert_eq!(world(|world| world.lack()), None);
