@@ -134,11 +134,11 @@ impl<M: Machine> Member<'_, M> {
         self.write_stamp(stamp)
     }
 
-    /// From here on this member may start only on its data.
+    /// From here on this member may start only on its data. The file goes first: systemd restarts etcd without the agent.
     fn confine_to_data(&self, host: &str) -> Result<()> {
         let volume_id = self.volume_id()?;
-        self.store.update(|state| state.served_volume = Some(volume_id))?;
-        self.write_admission(host, None)
+        self.write_admission(host, None)?;
+        self.store.update(|state| state.served_volume = Some(volume_id))
     }
 
     fn write_admission(&self, host: &str, debut: Option<&Debut>) -> Result<()> {
