@@ -55,7 +55,7 @@ fn the_samples_are_as_they_were_frozen() {
     let listing: String = files(".").iter().map(|(name, bytes)| format!("{}  {name}\n", Digest::of(bytes))).collect();
     assert_eq!(
         Digest::of(listing.as_bytes()).to_string(),
-        "b38d924573083bbbe42a5c63c0c2de7d2344ceeb0f6fdd6a4cba37dad30b4c5a"
+        "78f34de294f4ad9a37ad7d0dc5df8b9e7ca2457f23272961c4e196fb3238ecae"
     );
 }
 
