@@ -11,7 +11,7 @@ use crate::{
         ownership::Claim,
         plan::entry::{self, Entry},
     },
-    deploy::{Options, Site, Target, checks::Findings, lease, plan::preview, reasons, target::groups_named},
+    deploy::{Options, Site, Target, checks::Findings, lease, plan::preview, target::groups_named},
     deployed::Deployed,
     doctor,
     error::{CHANGES, Exit, Problem},
@@ -122,13 +122,6 @@ impl Opened {
         if let Some(holder) = lease::holder(&target.store).await? {
             say(format_args!("warning: the lease is held by {holder}"));
         }
-        target.pin_places().await?;
-        let rendered = target.render()?;
-        let stacks = options.select(&rendered);
-        let findings = Findings { bundles: reasons::bundles(&rendered), ..target.examine(&stacks, options).await? };
-        for retired in target.retired_stacks(options).await? {
-            target.deployed.stacks.remove(&retired);
-        }
-        preview(&target.site(), findings, &stacks, &target.deployed).await
+        target.plan(options).await
     }
 }

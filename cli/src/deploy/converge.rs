@@ -9,11 +9,18 @@ use super::{
     Site, Target, addons,
     checks::Findings,
     etcd::Etcd,
+    plan::preview,
     prune, publish, reasons, rebalance,
     rollout::{Action, Rollout},
     versions::Upgrade,
 };
-use crate::{decide::etcd::resize, local::download::Downloads};
+use crate::{
+    decide::{
+        etcd::resize,
+        plan::entry::{Entry, Verb},
+    },
+    local::download::Downloads,
+};
 
 #[derive(Clone, Default)]
 pub struct Options {
@@ -45,6 +52,22 @@ impl Options {
 pub type Actions = BTreeMap<StackKind, Action>;
 
 impl Target {
+    /// What [`Self::converge`] would do.
+    pub async fn plan(&mut self, options: &Options) -> Result<Vec<Entry>> {
+        self.pin_places().await?;
+        let rendered = self.render()?;
+        let stacks = options.select(&rendered);
+        let mut findings = Findings { bundles: reasons::bundles(&rendered), ..self.examine(&stacks, options).await? };
+        for kind in self.retired_stacks(options).await? {
+            let Some(retired) = self.deployed.stacks.remove(&kind) else { continue };
+            // One that has a successor shows as added.
+            if options.covers(&StackKind::Berths) && stacks.iter().all(|stack| stack.kind != kind) {
+                findings.entries.push(Entry::dropped(&retired.name, &kind, Verb::Delete, 1));
+            }
+        }
+        preview(&self.site(), findings, &stacks, &self.deployed).await
+    }
+
     pub async fn converge(&mut self, options: &Options) -> Result<Actions> {
         self.pin_places().await?;
         let actions = self.converge_to(&self.render()?, options).await?;

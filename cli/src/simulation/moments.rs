@@ -128,8 +128,17 @@ fn a_retired_member_is_not_rolled_and_its_stuck_stack_holds_up_no_apply() {
     assert!(!run(roll("etcd-0"), File::default()) && first("is UPDATE_ROLLBACK_FAILED").is_some(), "{}", trace());
     until(replace("etcd-0"), "etcd-0 retired").interrupt();
     assert!(!run(roll("etcd"), File::default()) && first("etcd-0 has left etcd").is_some(), "{}", trace());
+    assert!(run(Command::Plan, File::default()) && first("add       demo-etcd-0").is_some(), "{}", trace());
     assert!(run(Command::Apply, File::default()), "{}", trace());
     assert_eq!(world(|world| world.lack()), None);
+}
+
+#[test]
+fn a_plan_shows_the_stack_that_an_interrupted_shrink_has_yet_to_delete() {
+    begin(5);
+    until(Command::Apply, "etcd-3 retired").interrupt();
+    world(|world| world.trace.clear());
+    assert!(run(Command::Plan, File::default()) && first("delete    demo-etcd-3").is_some(), "{}", trace());
 }
 
 #[test]

@@ -7,7 +7,7 @@ use berth_model::{Cluster, Credentials, DataKey, Lock, Rendered, credentials::Ma
 use berth_shared::{bucket::Layout, sealed::Secret, spec::RoleKind};
 use time::OffsetDateTime;
 
-use super::{aws::Aws, world};
+use super::{aws::Aws, say, world};
 use crate::{
     deploy::{
         Options, Target,
@@ -50,6 +50,7 @@ pub struct File {
 
 #[derive(Debug, Clone)]
 pub enum Command {
+    Plan,
     Apply,
     Roll(Vec<String>),
     /// With the subnet to move to.
@@ -105,6 +106,7 @@ impl Command {
         let mut target = Target::new(folder, aws, LOCK.clone(), CREDENTIALS.clone(), deployed)?;
         let options = Options { assume_yes: true, ..Options::default() };
         let work = async |target: &mut Target| match &self {
+            Self::Plan => target.plan(&options).await.map(|entries| entries.iter().for_each(say)),
             Self::Apply => target.converge(&options).await.map(drop),
             Self::Roll(groups) => {
                 target.roll(&Options { only: target.groups_named(groups)?, ..options }).await.map(drop)

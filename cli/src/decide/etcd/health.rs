@@ -155,10 +155,9 @@ impl Health {
     /// A new node signals only with quorum. So none may be launched while that waits for members that have no stack:
     /// its update and its rollback would both fail. `stackless` leaves out newcomers that have not begun to join.
     pub fn check_stackless(&self, record: &Record, stackless: &[String]) -> Result<(), Problem> {
-        let older = || record.live().filter(|(_, member)| member.state != MemberState::Joining);
-        let missing = older().filter(|(name, _)| stackless.contains(name)).count();
+        let missing = established(record).filter(|name| stackless.contains(name)).count();
         let lacks_newcomer = stackless.len() > missing && self.newcomer_has_cost_quorum(record);
-        if self.has_quorum() || (missing * 2 < older().count() && !lacks_newcomer) {
+        if self.has_quorum() || (missing * 2 < established(record).count() && !lacks_newcomer) {
             return Ok(());
         }
         let only: String = stackless.iter().map(|name| format!(" --only {name}")).collect();
@@ -226,9 +225,8 @@ impl Health {
 
     /// With no quorum to ask, a vote shows only in that the others would be a majority without it.
     fn newcomer_has_cost_quorum(&self, record: &Record) -> bool {
-        let older = || record.live().filter(|(_, member)| member.state != MemberState::Joining);
-        let running = older().filter(|(name, _)| self.members.get(*name).and_then(Standing::status).is_some());
-        !self.has_quorum() && running.count() * 2 > older().count()
+        let running = established(record).filter(|name| self.members.get(*name).and_then(Standing::status).is_some());
+        !self.has_quorum() && running.count() * 2 > established(record).count()
     }
 
     fn votes(&self, record: &Record, name: &String) -> bool {
@@ -261,6 +259,11 @@ impl Health {
             Some(Standing::Unheard) | None => "its agent does not answer",
         }
     }
+}
+
+/// The live members that are not newcomers.
+fn established(record: &Record) -> impl Iterator<Item = &String> {
+    record.live().filter(|(_, member)| member.state != MemberState::Joining).map(|(name, _)| name)
 }
 
 #[cfg(test)]

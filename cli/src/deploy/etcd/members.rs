@@ -75,7 +75,7 @@ impl Etcd<'_> {
     /// Deletes the stacks of members that have given up their berths. The volumes stay.
     pub async fn delete_retired(&self, site: &Site<'_>, deployed: &mut Deployed) -> Result<()> {
         let Some(record) = self.store.etcd_record().await? else { return Ok(()) };
-        for kind in record.vacated.iter().filter_map(|name| StackKind::from_suffix(name)) {
+        for kind in resize::retired_stacks(&record, &[])? {
             if let Some(stack) = deployed.stacks.remove(&kind) {
                 operation::delete(site, &kind, &stack).await?;
             }
