@@ -127,6 +127,15 @@ impl Node {
         Ok(())
     }
 
+    /// The agent could die here, and systemd would restart etcd with the file as it is.
+    fn check_confinement(&self) {
+        let has_served = self.volume().is_some_and(|it| self.process.store.get().served_volume == Some(it));
+        let environment = fs::read_to_string(self.path(paths::ETCD_ADMISSION)).unwrap_or_default();
+        if has_served && environment.contains("ETCD_INITIAL_CLUSTER=") {
+            self.world.breach(self.id(), "has served, and could still start anew");
+        }
+    }
+
     /// The one that it has claimed, if that is still attached.
     pub fn volume(&self) -> Option<String> {
         let id = self.process.store.get().volume.as_ref()?.id.clone();
@@ -194,6 +203,9 @@ impl Machine for &Rc<Node> {
     }
 
     fn locate(&self, path: &str) -> PathBuf {
+        if path == paths::ETCD_ADMISSION {
+            self.check_confinement();
+        }
         self.risk_death();
         self.path(path)
     }
