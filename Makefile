@@ -120,7 +120,8 @@ notice-demo: TIME := about 25 minutes the first time, on two cores, and 2 minute
 notice-test: TIME := an estimated 55 minutes the first time, on two cores, and 35 after that
 notice-demo notice-test:
 	@echo "This needs root (it uses sudo), 10 GB of memory and 20 GB of disk. It takes $(TIME)."
-	@echo "It installs, with apt: $(PACKAGES), mmdebstrap, systemd-container, nftables, iproute2, python3-venv, curl and gpg."
+	@echo "It installs, with apt: $(PACKAGES), mmdebstrap, systemd-container, nftables, iproute2, util-linux,"
+	@echo "debian-archive-keyring, python3-venv, curl, gpg, gpg-agent, ca-certificates, apt-utils and jq."
 	@echo "It puts a Debian 13 image, Kubernetes, moto and cfn-lint in $${BERTH_LAB_CACHE:-/var/cache/berth-lab}. Nothing is sent to AWS."
 # The first build outlasts sudo's memory of the password, so that is kept fresh for as long as make runs.
 	@$(if $(AS_ROOT),sudo -v && { while sleep 60 && kill -0 $$PPID && sudo -nv; do :; done >/dev/null 2>&1 & })
