@@ -33,8 +33,8 @@ fn inspect(bytes: &[u8]) {
     let size = bytes.first().map_or(1, |first| usize::from(*first) + 1);
     bytes.chunks(size).for_each(|chunk| inspector.write_all(chunk).unwrap());
     let (database, trailer) = bytes.split_at(bytes.len().saturating_sub(32));
-    let trailer: String = trailer.iter().map(|byte| format!("{byte:02x}")).collect();
-    assert_eq!(inspector.finish().is_ok(), !database.is_empty() && trailer == Digest::of(database).to_string());
+    let ends_with_its_hash = hex::encode(trailer) == Digest::of(database).to_string();
+    assert_eq!(inspector.finish().is_ok(), !database.is_empty() && ends_with_its_hash);
 }
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
